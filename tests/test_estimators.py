@@ -10,7 +10,7 @@ from protorefine.estimation.actions import Actions
 from protorefine.estimation.coordinates import fit_coordinates
 from protorefine.estimation.interpolation import mean_matching_weights
 from protorefine.estimation.neighbours import build_index, nearest, spacing, spread_out
-from protorefine.estimation.regression import Smoother, fit_log_odds, fit_smoother, ridge_regression
+from protorefine.estimation.regression import Smoother, fit_log_odds, KernelRidge, Ridge
 from protorefine.estimation.samples import Layout
 from protorefine.estimation.steps import Steps
 
@@ -54,7 +54,7 @@ def test_leave_one_out_errors_are_those_of_leaving_each_out(weighted, rng):
     features = rng.normal(size=(25, 10))
     targets = features[:, :2] + 5 + rng.normal(size=(25, 2)) * [0.5, 2]
     trust = rng.uniform(0.1, 1, 25) if weighted else np.ones(25)
-    weights, offsets, errors = ridge_regression(features, targets, trust if weighted else None)
+    weights, offsets, errors = Ridge(features, trust if weighted else None).solve(targets)
     design = np.column_stack([features, np.ones(25)])
     for target, own, offset, error in zip(targets.T, weights.T, offsets, errors.T, strict=True):
         # At the optimum the misfit's gradient is the ridge times the weights, which reveals it.
@@ -82,7 +82,7 @@ def test_a_smoother_is_its_formula_and_has_its_gradients(rng):
 def test_a_smoother_follows_a_curve_and_not_its_noise(rng):
     inputs, fresh = rng.uniform(-2, 2, (2, 400, 1))
     targets = np.sin(2 * inputs) + rng.normal(size=(400, 2)) * [0, 0.3]
-    smoother, errors = fit_smoother(Smoother.around(inputs[:40], np.eye(1)), inputs, targets)
+    smoother, errors = KernelRidge(Smoother.around(inputs[:40], np.eye(1)), inputs).fit(targets)
     assert ((smoother(fresh) - np.sin(2 * fresh)).std(axis=0) < [0.003, 0.1]).all()
     assert errors[:, 1].std() == pytest.approx(0.3, rel=0.2)
 

@@ -9,12 +9,13 @@ from scipy.linalg import block_diag
 from protorefine.estimation.coordinates import Coordinates
 from protorefine.estimation.endings import Ending, fit_endings
 from protorefine.estimation.neighbours import typical
-from protorefine.estimation.regression import Smoother, evaluate, fit_smoother, ridge_regression
+from protorefine.estimation.regression import KernelRidge, Ridge, Smoother, evaluate
 
 _WIDTH = 3.0  # of the bumps, in the metric
 _ACTION_WIDTH = 6.0
 _BEFORE_ENDING = 0.3  # for an ending, where a step starts counts less than where it leads
 _FEWEST_CENTRES, _MOST_CENTRES = 60, 200
+_NEVER = -14.0  # log-odds: less than one in a million
 _REWEIGHTINGS = 2
 _OUTLIER = 3.0  # times the median error
 _POTENTIAL_SLACK = 1.2  # its errors cancel along an episode, so they may be somewhat larger
@@ -37,6 +38,10 @@ class Standardised(NamedTuple):
         """Where the samples lie when both state and action count."""
         return np.hstack([self.points @ metric, self.codes])
 
+    def outcomes(self) -> np.ndarray:
+        """(n, D + 1) the change of the point, and the reward."""
+        return np.column_stack([self.next_points - self.points, self.rewards])
+
     def unshaped(self, potential: Smoother, gamma: float) -> "Standardised":
         """With r + Φ(x) - γΦ(x') as the reward of each step that goes on.
 
@@ -52,6 +57,13 @@ class Forecast(NamedTuple):
     next_points: np.ndarray  # (q, D) the mean, if the episode goes on
     rewards: np.ndarray  # (q,) the mean, whether or not it does
     going: np.ndarray  # (q,) the chance that it goes on
+
+
+class Motion(NamedTuple):
+    smoother: Smoother
+    errors: np.ndarray  # (n, D + 1)
+    weights: np.ndarray  # (n,) of the samples
+    regression: KernelRidge | None  # with those weights; None without samples
 
 
 class Dynamics(NamedTuple):
@@ -83,11 +95,11 @@ def fit_dynamics(
 ) -> Dynamics:
     going = data.take(~data.terminated)
     centres = int(np.clip(6 * np.sqrt(len(data.points)), _FEWEST_CENTRES, _MOST_CENTRES))
-    motion, errors, _ = fit_motion(going, metric, centres, rng)
+    motion, errors, _, regression = fit_motion(going, metric, centres, rng)
     potential = _fit_potential(going, errors[:, -1], metric, centres, rng)
-    if potential.weights.any():
+    if regression and potential.weights.any():
         going = going.unshaped(potential, gamma)
-        motion = fit_motion(going, metric, centres, rng)[0]
+        motion = regression.fit(going.outcomes())[0]
     limits = np.array([going.rewards.min(), going.rewards.max()]) if len(errors) else np.zeros(2)
     # Endings are learned from the predicted state: some environments blank their last one.
     inputs = np.hstack([data.points, data.codes])
@@ -100,28 +112,30 @@ def fit_dynamics(
 
 def fit_motion(
     data: Standardised, metric: np.ndarray, centres: int, rng: np.random.Generator
-) -> tuple[Smoother, np.ndarray, np.ndarray]:
-    """The smoother of change and reward, its (n, D + 1) leave-one-out errors, and (n,) weights.
+) -> Motion:
+    """The smoother of change and reward.
 
     A few jolts, such as collisions, would bend the fit everywhere. If they make up most of the
     error they get low weights, and stay in the model as the errors of nearby samples.
     """
-    inputs = np.hstack([data.points, data.codes])
-    targets = np.column_stack([data.next_points - data.points, data.rewards])
+    inputs, targets = np.hstack([data.points, data.codes]), data.outcomes()
     projection = block_diag(metric / _WIDTH, np.eye(data.codes.shape[1]) / _ACTION_WIDTH)
     weights = np.ones(len(inputs))
     if len(inputs) == 0:
-        return Smoother.constant(inputs.shape[1], np.zeros(targets.shape[1])), targets, weights
+        still = Smoother.constant(inputs.shape[1], np.zeros(targets.shape[1]))
+        return Motion(still, targets, weights, None)
     basis = Smoother.around(inputs[typical(inputs @ projection, centres, rng)], projection)
-    motion, errors = fit_smoother(basis, inputs, targets)
+    regression = KernelRidge(basis, inputs)
+    motion, errors = regression.fit(targets)
     squares, changes = (errors[:, :-1] ** 2).sum(axis=1), (targets[:, :-1] ** 2).sum(axis=1)
     jolted = squares.mean() > max(4 * np.median(squares), 0.01 * changes.mean())
     for _ in range(_REWEIGHTINGS if jolted else 0):
         usual = _OUTLIER**2 * np.median(squares) + 1e-3 * max(changes.mean(), squares.mean())
         weights = 1 / np.sqrt(1 + squares / usual)
-        motion, errors = fit_smoother(basis, inputs, targets, weights)
+        regression.reweight(weights)
+        motion, errors = regression.fit(targets)
         squares = (errors[:, :-1] ** 2).sum(axis=1)
-    return motion, errors, weights
+    return Motion(motion, errors, weights, regression)
 
 
 def _fit_potential(
@@ -137,7 +151,7 @@ def _fit_potential(
     basis = Smoother.around(data.points[typical(data.points @ metric, count, rng)], metric / _WIDTH)
     whitening = basis.whitening()
     rises = (basis.features(data.next_points) - basis.features(data.points)) @ whitening
-    weights, _, errors = ridge_regression(np.hstack([rises, data.codes]), data.rewards[:, None])
+    weights, _, errors = Ridge(np.hstack([rises, data.codes])).solve(data.rewards[:, None])
     if errors.std() > min(_POTENTIAL_SLACK * misses.std(), 0.8 * data.rewards.std()):
         return none
     potential = basis._replace(weights=whitening @ weights[: len(whitening)])
@@ -162,14 +176,25 @@ def _forecast(
             value = min(max(points[row, axis] + motion[row, axis], low[axis]), high[axis])
             next_points[row, axis] = around[row, known + axis] = value
     ends, rewards, going = np.zeros(count), np.zeros(count), np.empty(count)
-    potentials = evaluate(dynamics.potential, points)
     for ending in (dynamics.ending, dynamics.better_ending):
-        log_odds, paid = evaluate(ending.log_odds, around), evaluate(ending.reward, around)
+        log_odds = evaluate(ending.log_odds, around)
+        # Most steps are far from any ending, and are spared the forecast of its reward.
+        rows, size = np.empty(count, np.int64), 0
+        some_around, some_points = np.empty_like(around), np.empty_like(points)
         for row in range(count):
-            chance = 1 / (1 + np.exp(-log_odds[row, 0]))
-            last = min(max(paid[row, 0], ending.limits[0]), ending.limits[1])
-            ends[row] += chance
-            rewards[row] += chance * (last + potentials[row, 0])
+            if log_odds[row, 0] > _NEVER:
+                for axis in range(known + width):
+                    some_around[size, axis] = around[row, axis]
+                for axis in range(width):
+                    some_points[size, axis] = points[row, axis]
+                rows[size], size = row, size + 1
+        paid = evaluate(ending.reward, some_around[:size])
+        potentials = evaluate(dynamics.potential, some_points[:size])
+        for turn in range(size):
+            chance = 1 / (1 + np.exp(-log_odds[rows[turn], 0]))
+            last = min(max(paid[turn, 0], ending.limits[0]), ending.limits[1])
+            ends[rows[turn]] += chance
+            rewards[rows[turn]] += chance * (last + potentials[turn, 0])
     for row in range(count):
         going[row] = max(1 - ends[row], 0.0)
         usual = min(max(motion[row, width], dynamics.limits[0]), dynamics.limits[1])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from protorefine.estimation.neighbours import spread_out
-from protorefine.estimation.regression import Smoother, fit_log_odds, fit_smoother
+from protorefine.estimation.regression import KernelRidge, Smoother, fit_log_odds
 
 _WIDTH = 3.0  # of the bumps
 _CENTRES = 32  # on each side of the boundary
@@ -56,7 +56,7 @@ def _fit_kind(
     reward = Smoother.constant(width, limits[:1])
     if limits[0] < limits[1]:
         basis = Smoother.around(last[spread_out(last @ projection, 2 * _CENTRES, rng)], projection)
-        reward = fit_smoother(basis, last, paid[:, None])[0]
+        reward = KernelRidge(basis, last).fit(paid[:, None])[0]
     if len(last) in (0, len(inputs)):
         certain = np.array([_CERTAIN if len(last) else -_CERTAIN])
         return Ending(Smoother.constant(width, certain), reward, limits)

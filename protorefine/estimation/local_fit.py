@@ -116,7 +116,7 @@ def _next_metric(
     data: Standardised, metric: np.ndarray, behaviour: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
     axes, going = whitening(data.points), data.take(~data.terminated)
-    _, errors, usual = fit_motion(going, metric, _PROBE_CENTRES, rng)
+    _, errors, usual, _ = fit_motion(going, metric, _PROBE_CENTRES, rng)
     usual = (usual / usual.mean() if len(usual) else usual)[:, None]  # jolts are not noise
     changes, errors = usual * (going.next_points - going.points), usual * errors[:, :-1]
     directions, trust = predictable_directions(changes @ axes, errors @ axes)

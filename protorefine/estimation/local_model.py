@@ -15,6 +15,7 @@ from protorefine.estimation.steps import Steps
 from protorefine.estimation.support import Support, outcomes, pair_places
 
 _NEIGHBOURS = 8
+_SLACK = 2.0  # of the search for them
 _MIXED_ABOVE = 0.04  # share of neighbours with another action; the explorer's own is over twice it
 _RANDOM_ABOVE = 0.25  # of the model states' spacing: smaller noise is lost in the spreading anyway
 
@@ -51,7 +52,7 @@ class LocalModel:
             cells, codes = self.actions.cells(actions), self.actions.codes(actions)
         forecast = self.dynamics(self.coordinates, points, codes)
         places = points @ self.metric
-        rows, squares = nearest(self._support_index, pair_places(places, cells), _NEIGHBOURS)
+        rows, squares = nearest(self._support_index, pair_places(places, cells), _NEIGHBOURS, _SLACK)
         extra, novelty, pairs, targets, shares = outcomes(
             forecast.next_points @ self.metric,
             cells,
@@ -77,7 +78,7 @@ class LocalModel:
     ) -> tuple[np.ndarray, np.ndarray]:
         """For each pair, the error of a neighbour picked by a uniform draw, and the least gap²."""
         queries = pair_places(points @ self.metric, cells)
-        rows, squares = nearest(self._support_index, queries, _NEIGHBOURS)
+        rows, squares = nearest(self._support_index, queries, _NEIGHBOURS, _SLACK)
         drawn = rows[np.arange(len(rows)), (draws * rows.shape[1]).astype(int)]
         return self.support.errors[drawn], squares[:, 0]
 
@@ -173,7 +174,7 @@ class LocalModel:
         return self.embed(self.observations)
 
     def _spread(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows, squares = nearest(self._state_index, places, 2 * places.shape[1] + 4)
+        rows, squares = nearest(self._state_index, places, 2 * places.shape[1] + 4, _SLACK)
         return rows, mean_matching_weights(self.places, places, rows, squares)
 
     @cached_property

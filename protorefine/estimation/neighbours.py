@@ -1,7 +1,7 @@
-"""Exact nearest neighbours, compiled so that a single query costs microseconds.
+"""Nearest neighbours, compiled so that a single query costs microseconds.
 
-Points are cut into small boxes as in a k-d tree. A query measures all boxes at once and opens
-only those that could hold a nearer point. SciPy's tree takes several times longer per call.
+Points are cut into small boxes by a k-d tree. A query opens only those that could hold a nearer
+point. SciPy's tree takes several times longer per call.
 """
 
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit
 
 _BOX_SIZE = 32
+_DEEPEST = 64
 _POOL = 5
 _FAR = 1e15  # pads the boxes; its square still fits a float32
 
@@ -17,7 +18,7 @@ _FAR = 1e15  # pads the boxes; its square still fits a float32
 class Index(NamedTuple):
     boxes: np.ndarray  # (boxes, r, _BOX_SIZE) coordinates
     members: np.ndarray  # (boxes, _BOX_SIZE) rows of the points
-    low: np.ndarray  # (r, boxes)
+    low: np.ndarray  # (2·boxes, r) bounds of the tree's nodes; node i has children 2i and 2i + 1
     high: np.ndarray
     size: int
 
@@ -29,27 +30,33 @@ def build_index(points: np.ndarray) -> Index:
     width = -(-size // 2**levels)
     # Spare slots repeat points while the boxes are cut, and are then moved out of reach.
     padded = np.ascontiguousarray(points[np.arange(width * 2**levels) % size].T, np.float32)
-    slots = np.arange(padded.shape[1])[None]
-    for _ in range(levels):
+    slots, bounds = np.arange(padded.shape[1])[None], [np.zeros((2, 1, len(padded)), np.float32)]
+    for level in range(levels + 1):
         coordinates = padded[:, slots]
-        widest = np.ptp(coordinates, axis=2).argmax(axis=0)
-        half = slots.shape[1] // 2
-        order = coordinates[widest, np.arange(len(slots))].argpartition(half, axis=1)
-        slots = np.take_along_axis(slots, order, axis=1).reshape(-1, half)
-    coordinates = padded[:, slots]
+        bounds.append(np.array([coordinates.min(axis=2).T, coordinates.max(axis=2).T]))
+        if level < levels:
+            widest, half = (bounds[-1][1] - bounds[-1][0]).argmax(axis=1), slots.shape[1] // 2
+            order = coordinates[widest, np.arange(len(slots))].argpartition(half, axis=1)
+            slots = np.take_along_axis(slots, order, axis=1).reshape(-1, half)
     boxes = np.full((len(slots), len(padded), _BOX_SIZE), _FAR, np.float32)
     boxes[:, :, :width] = np.where(slots < size, coordinates, _FAR).transpose(1, 0, 2)
     members = np.zeros((len(slots), _BOX_SIZE), np.int64)
     members[:, :width] = slots % size
-    low, high = (np.ascontiguousarray(end(coordinates, axis=2)) for end in (np.min, np.max))
+    low, high = np.ascontiguousarray(np.concatenate(bounds, axis=1))
     return Index(boxes, members, low, high, size)
 
 
-def nearest(index: Index, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of the `count` nearest points (all, if fewer) and squared distances, nearest first."""
+def nearest(
+    index: Index, queries: np.ndarray, count: int, slack: float = 1.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of the `count` nearest points (all, if fewer) and squared distances, nearest first.
+
+    Each point found may be up to `slack` times as far as the true one of its rank. In many
+    dimensions that saves most of the search, and few points are in fact missed.
+    """
     shape = (len(queries), min(count, index.size))
     rows, squares = np.zeros(shape, np.int64), np.empty(shape)
-    _search(*index[:4], np.ascontiguousarray(queries, np.float32), rows, squares)
+    _search(*index[:4], np.ascontiguousarray(queries, np.float32), slack**2, rows, squares)
     return rows, squares
 
 
@@ -60,32 +67,39 @@ def _search(
     low: np.ndarray,
     high: np.ndarray,
     queries: np.ndarray,
+    slack: float,
     rows: np.ndarray,
     squares: np.ndarray,
 ) -> None:
     last, zero = rows.shape[1] - 1, np.float32(0)
-    to_box, to_point = np.empty(len(boxes), np.float32), np.empty(_BOX_SIZE, np.float32)
+    to_point = np.empty(_BOX_SIZE, np.float32)
+    pending, to_pending = np.empty(_DEEPEST, np.int64), np.empty(_DEEPEST, np.float32)
     for query in range(len(queries)):
-        for box in range(len(boxes)):
-            to_box[box] = zero
-        for axis in range(len(low)):
-            own = queries[query, axis]
-            for box in range(len(boxes)):
-                gap = max(low[axis, box] - own, own - high[axis, box], zero)
-                to_box[box] += gap * gap
-        home = 0
-        for box in range(len(boxes)):
-            if to_box[box] < to_box[home]:
-                home = box
         for place in range(last + 1):
             squares[query, place] = _FAR
-        for turn in range(len(boxes)):
-            box = home ^ turn  # the nearest box, then its relatives in the tree, outward
-            if to_box[box] >= squares[query, last]:
+        pending[0], to_pending[0], waiting = 1, zero, 1
+        while waiting:
+            waiting -= 1
+            node = pending[waiting]
+            if slack * to_pending[waiting] >= squares[query, last]:
                 continue
+            if node < len(boxes):
+                left, to_left, to_right = 2 * node, zero, zero
+                for axis in range(queries.shape[1]):
+                    own = queries[query, axis]
+                    gap = max(low[left, axis] - own, own - high[left, axis], zero)
+                    to_left += gap * gap
+                    gap = max(low[left + 1, axis] - own, own - high[left + 1, axis], zero)
+                    to_right += gap * gap
+                nearer = left + (to_right < to_left)
+                pending[waiting], to_pending[waiting] = nearer ^ 1, max(to_left, to_right)
+                pending[waiting + 1], to_pending[waiting + 1] = nearer, min(to_left, to_right)
+                waiting += 2
+                continue
+            box = node - len(boxes)
             for slot in range(_BOX_SIZE):
                 to_point[slot] = zero
-            for axis in range(len(low)):
+            for axis in range(queries.shape[1]):
                 own = queries[query, axis]
                 column = boxes[box, axis]
                 for slot in range(len(column)):  # a constant here would be unrolled, not vectorised

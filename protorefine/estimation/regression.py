@@ -12,6 +12,8 @@ from scipy.linalg import block_diag, lapack
 from scipy.special import expit
 
 _RIDGES = 10.0 ** np.arange(-10, 3)
+_MOST_JUDGES = 2000  # samples whose errors choose the ridge
+_CACHED_ROWS = 48  # at a time, so that their features stay in the processor's cache
 _NEWTON_STEPS = 12
 _LOGISTIC_RIDGE = 1e-3
 
@@ -56,42 +58,61 @@ class Smoother(NamedTuple):
         return block_diag(np.eye(1 + len(self.projection)), lapack.dtrtri(root, lower=True)[0].T)
 
 
-def fit_smoother(
-    basis: Smoother, inputs: np.ndarray, targets: np.ndarray, trust: np.ndarray | None = None
-) -> tuple[Smoother, np.ndarray]:
-    """Kernel ridge regression of (n, outputs) targets, with its leave-one-out errors."""
-    whitening = basis.whitening()
-    weights, offset, errors = ridge_regression(basis.features(inputs) @ whitening, targets, trust)
-    weights = whitening @ weights
-    weights[0] += offset
-    return basis._replace(weights=weights), errors
+class Ridge:
+    """Ridge regression on fixed (n, k) features, for any targets.
 
-
-def ridge_regression(
-    features: np.ndarray, targets: np.ndarray, trust: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Weights, offsets and leave-one-out errors, for the ridge that makes each output's least.
-
-    `trust` gives each of the n samples a positive weight in the sum of squares.
+    `trust` gives each sample a positive weight in the sum of squares.
     """
-    trust = np.ones(len(features)) if trust is None else trust
-    shares, roots = trust / trust.sum(), np.sqrt(trust)[:, None]
-    feature_mean, target_mean = shares @ features, shares @ targets
-    features, targets = roots * (features - feature_mean), roots * (targets - target_mean)
-    energies, axes = np.linalg.eigh(features.T @ features)
-    features = features @ axes
-    gains = 1 / (np.maximum(energies, 0)[:, None] + _RIDGES)
-    freedom = np.maximum(1 - shares[:, None] - features**2 @ gains, 1e-6)
-    moments, least = features.T @ targets, np.full(targets.shape[1], np.inf)
-    solution, errors = np.zeros_like(moments), np.zeros_like(targets)
-    for gain, share in zip(gains.T, freedom.T, strict=True):
-        trial = gain[:, None] * moments
-        misses = (targets - features @ trial) / share[:, None]
-        better = (sizes := np.abs(misses).sum(axis=0)) < least
-        least = np.minimum(least, sizes)
-        solution, errors = np.where(better, trial, solution), np.where(better, misses, errors)
-    weights = axes @ solution
-    return weights, target_mean - feature_mean @ weights, errors / roots
+
+    def __init__(self, features: np.ndarray, trust: np.ndarray | None = None) -> None:
+        trust = np.ones(len(features)) if trust is None else trust
+        self._shares, self._roots = trust / trust.sum(), np.sqrt(trust)[:, None]
+        self._mean = self._shares @ features
+        self._features = features - self._mean
+        self._features *= self._roots
+        energies, self._axes = np.linalg.eigh(self._features.T @ self._features)
+        self._gains = 1 / (np.maximum(energies, 0)[:, None] + _RIDGES)
+        self._judges = slice(None, None, 1 + len(features) // _MOST_JUDGES)
+        self._rotated = self._features[self._judges] @ self._axes
+        leverage = self._shares[self._judges, None] + self._rotated**2 @ self._gains
+        self._freedom = np.maximum(1 - leverage, 1e-6)
+
+    def solve(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Weights, offsets and errors, for the ridge that makes each output's errors least.
+
+        The errors are leave-one-out. Among many samples, of which each has little pull on the
+        fit, only some choose the ridge, and the errors are the plain ones.
+        """
+        mean, outputs = self._shares @ targets, np.arange(targets.shape[1])
+        targets = self._roots * (targets - mean)
+        moments = self._axes.T @ (self._features.T @ targets)
+        trials = self._gains[:, :, None] * moments[:, None]
+        fitted = np.tensordot(self._rotated, trials, 1)
+        misses = (targets[self._judges, None] - fitted) / self._freedom[:, :, None]
+        best = np.abs(misses).sum(axis=0).argmin(axis=0)
+        weights, errors = self._axes @ trials[:, best, outputs], misses[:, best, outputs]
+        if len(errors) < len(targets):
+            errors = targets - self._features @ weights
+        return weights, mean - self._mean @ weights, errors / self._roots
+
+
+class KernelRidge:
+    """Kernel ridge regression at fixed inputs, for any targets."""
+
+    def __init__(self, basis: Smoother, inputs: np.ndarray) -> None:
+        self._basis, self._whitening = basis, basis.whitening()
+        self._features = basis.features(inputs) @ self._whitening
+        self._ridge = Ridge(self._features)
+
+    def reweight(self, trust: np.ndarray) -> None:
+        self._ridge = Ridge(self._features, trust)
+
+    def fit(self, targets: np.ndarray) -> tuple[Smoother, np.ndarray]:
+        """The smoother of (n, outputs) targets, and its errors."""
+        weights, offset, errors = self._ridge.solve(targets)
+        weights = self._whitening @ weights
+        weights[0] += offset
+        return self._basis._replace(weights=weights), errors
 
 
 def fit_log_odds(basis: Smoother, inputs: np.ndarray, labels: np.ndarray) -> Smoother:
@@ -121,55 +142,43 @@ def fit_log_odds(basis: Smoother, inputs: np.ndarray, labels: np.ndarray) -> Smo
 
 @njit(cache=True, fastmath=True, error_model="numpy")
 def _design(inputs: np.ndarray, projection: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    place = np.empty(len(centres))
-    design = np.empty((len(inputs), 1 + inputs.shape[1] + centres.shape[1]))
-    for row in range(len(inputs)):
-        _fill(inputs[row], projection, centres, place, design[row])
+    """[1, x, bumps(x)], with |p - c|² expanded so that a matrix product does most of the work."""
+    (count, width), (rank, size) = inputs.shape, centres.shape
+    lifted, places = np.empty((rank + 2, size)), np.empty((count, rank + 2))
+    for centre in range(size):
+        lifted[rank, centre] = lifted[rank + 1, centre] = 1.0
+    for axis in range(rank):
+        for centre in range(size):
+            lifted[axis, centre] = -2 * centres[axis, centre]
+            lifted[rank, centre] += centres[axis, centre] ** 2
+    for row in range(count):
+        square = 0.0
+        for axis in range(rank):
+            total = 0.0
+            for column in range(width):
+                total += inputs[row, column] * projection[column, axis]
+            places[row, axis] = total
+            square += total * total
+        places[row, rank], places[row, rank + 1] = 1.0, square
+    squares, design = np.dot(places, lifted), np.empty((count, 1 + width + size))
+    for row in range(count):
+        design[row, 0] = 1.0
+        for column in range(width):
+            design[row, 1 + column] = inputs[row, column]
+        own, bumps = squares[row], design[row, 1 + width :]
+        for centre in range(size):
+            bumps[centre] = 1.0 / own[centre]
     return design
 
 
 @njit(cache=True, fastmath=True, error_model="numpy")
 def evaluate(smoother: Smoother, inputs: np.ndarray) -> np.ndarray:
     """`smoother(inputs)`, in the form that other compiled code can call."""
-    projection, centres, weights = smoother.projection, smoother.centres, smoother.weights
-    outputs, features = np.empty((len(inputs), weights.shape[1])), np.empty(len(weights))
-    columns, place = np.empty((weights.shape[1], len(weights))), np.empty(len(centres))
-    for feature in range(len(weights)):
-        for output in range(len(columns)):
-            columns[output, feature] = weights[feature, output]
-    for row in range(len(inputs)):
-        _fill(inputs[row], projection, centres, place, features)
-        for output in range(len(columns)):
-            total = 0.0
-            for feature in range(len(features)):
-                total += columns[output, feature] * features[feature]
-            outputs[row, output] = total
+    outputs = np.empty((len(inputs), smoother.weights.shape[1]))
+    for first in range(0, len(inputs), _CACHED_ROWS):
+        rows = inputs[first : first + _CACHED_ROWS]
+        part = np.dot(_design(rows, smoother.projection, smoother.centres), smoother.weights)
+        for row in range(len(part)):
+            for output in range(part.shape[1]):
+                outputs[first + row, output] = part[row, output]
     return outputs
-
-
-@njit(cache=True, fastmath=True, error_model="numpy", inline="always")
-def _fill(
-    point: np.ndarray,
-    projection: np.ndarray,
-    centres: np.ndarray,
-    place: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """One point's features into `out`; `place` is room to work in."""
-    for axis in range(len(place)):
-        place[axis] = 0.0
-    out[0] = 1.0
-    for column in range(len(point)):
-        out[1 + column] = own = point[column]
-        for axis in range(len(place)):
-            place[axis] += own * projection[column, axis]
-    bumps = out[1 + len(point) :]
-    for centre in range(len(bumps)):
-        bumps[centre] = 1.0
-    for axis in range(len(centres)):
-        own = place[axis]
-        for centre in range(len(bumps)):
-            gap = centres[axis, centre] - own
-            bumps[centre] += gap * gap
-    for centre in range(len(bumps)):
-        bumps[centre] = 1.0 / bumps[centre]
