@@ -65,6 +65,7 @@ class LocalExplorer:
         fading = max(_CURIOUS_STEPS / seen, _LEAST_CURIOUS)
         self._curious_share = fading if self._flat_reward is None else 1.0
         self._leader, self._unrehearsed = policy, replace(policy, smooth=None)
+        self._rehearsed = replace(policy, foresight=1)  # cheaper, and its slips are informative
         self._curious, self._steps_left = False, 0
 
     def add(self, samples: Samples) -> None:
@@ -78,7 +79,7 @@ class LocalExplorer:
         if self._steps_left <= 0:
             self._curious, self._steps_left = rng.random() < self._curious_share, _STRETCH
             unrehearsed = rng.random() < _UNREHEARSED_SHARE
-            self._leader = self._unrehearsed if unrehearsed else self._policy
+            self._leader = self._unrehearsed if unrehearsed else self._rehearsed
         if self._curious:
             points = model.coordinates(observations)
             steps = self._leaking(model.steps_from(points), points @ model.metric)

@@ -29,6 +29,15 @@ def _smoother(name: str, inputs: str, outputs: str = "1") -> dict[str, str]:
     }
 
 
+def _regime(name: str) -> dict[str, str]:
+    shapes = _smoother(f"{name}/motion", "D+c", "D+1") | {f"{name}/limits": "f 2"}
+    shapes |= _smoother(f"{name}/switching", "D+c", "F")
+    for ending in (f"{name}/ending", f"{name}/better_ending"):
+        shapes |= _smoother(f"{ending}/log_odds", "D+c+D") | _smoother(f"{ending}/reward", "D+c+D")
+        shapes[f"{ending}/limits"] = "f 2"
+    return shapes
+
+
 # Each array's type (float, int, bool) and axes. A size is fixed where its name first stands
 # alone; "a+b" adds sizes. d, k, c and A come from the spaces.
 _SHAPES = {
@@ -55,19 +64,16 @@ _SHAPES = {
     "local/coordinates/low": "f D",
     "local/coordinates/high": "f D",
     "local/metric": "f D r",
-    **_smoother("local/dynamics/motion", "D+c", "D+1"),
-    "local/dynamics/limits": "f 2",
+    "local/dynamics/switches/axes": "i F",
+    "local/dynamics/switches/usual": "b F",
+    **_regime("local/dynamics/usual"),
+    **_regime("local/dynamics/unusual"),
     **_smoother("local/dynamics/potential", "D"),
-    **_smoother("local/dynamics/ending/log_odds", "D+c+D"),
-    **_smoother("local/dynamics/ending/reward", "D+c+D"),
-    "local/dynamics/ending/limits": "f 2",
-    **_smoother("local/dynamics/better_ending/log_odds", "D+c+D"),
-    **_smoother("local/dynamics/better_ending/reward", "D+c+D"),
-    "local/dynamics/better_ending/limits": "f 2",
     "local/support/places": "f N r",
     "local/support/cells": "i N",
     "local/support/ended": "b N",
     "local/support/errors": "f N D+1",
+    "local/support/switched": "b N F",
     "local/observations": "f S d",
     "local/allowed": "b S A",
     "local/action_limits": "f 2 k",
@@ -153,6 +159,8 @@ class _Reader:
             _require("counts/chances", (np.bincount(pairs, chances) <= 1 + 1e-9).all())
         else:
             model = self.read("local", LocalModel)
+            switches = model.dynamics.switches
+            _require("local/dynamics/switches/axes", _below(switches.axes, sizes["D"]))
             _require("local/coordinates/sources", _below(model.coordinates.sources, sizes["d"]))
             _require("local/coordinates/scale", (model.coordinates.scale > 0).all())
             _require("local/support/cells", _below(model.support.cells, sizes["A"]))

@@ -8,7 +8,7 @@ import numpy as np
 
 from protorefine.estimation.actions import Actions
 from protorefine.estimation.counts import CountModel
-from protorefine.estimation.imagination import look_ahead
+from protorefine.estimation.foresight import foreseen_values
 from protorefine.estimation.local_model import LocalModel
 from protorefine.estimation.regression import Smoother
 from protorefine.estimation.samples import Samples
@@ -58,6 +58,7 @@ class Policy:
     values: np.ndarray  # (S + 1,) the sink last
     prototypes: Prototypes
     smooth: Smoother | None = None  # place ↦ unshaped value; where there is one, it is acted on
+    foresight: int = 6  # the most steps imagined ahead before smooth values are consulted
 
     @cached_property
     def mdp(self) -> FiniteMDP:
@@ -93,7 +94,7 @@ class Policy:
 
     def _local_q_values(self, model: LocalModel, points: np.ndarray) -> np.ndarray:
         if self.smooth:
-            return look_ahead(model, points).backup(self.smooth) - model.dynamics.potential(points)
+            return foreseen_values(model, self.smooth, points, self.foresight)
         return model.steps_from(points).backup(self.values, model.gamma)
 
     def act(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:

@@ -73,7 +73,8 @@ def _stage(model: LocalModel, samples: Samples) -> Stage:
     rewards = data.unshaped(model.dynamics.potential, model.gamma).rewards
     floor = Stakes.of(replace(samples, rewards=rewards), model.gamma).floor
     starts = data.points[samples.starts] if samples.starts.any() else data.points
-    return Stage(model, data.points, starts, floor)
+    box = np.array([data.points.min(axis=0), data.points.max(axis=0)])
+    return Stage(model, data.points, starts, floor, box)
 
 
 def _known_values(

@@ -10,7 +10,7 @@ from protorefine.estimation.actions import Actions
 from protorefine.estimation.coordinates import fit_coordinates
 from protorefine.estimation.interpolation import mean_matching_weights
 from protorefine.estimation.neighbours import build_index, nearest, spacing, spread_out
-from protorefine.estimation.regression import Smoother, fit_log_odds, KernelRidge, Ridge
+from protorefine.estimation.regression import KernelRidge, Ridge, Smoother, fit_log_odds
 from protorefine.estimation.samples import Layout
 from protorefine.estimation.steps import Steps
 
@@ -33,6 +33,13 @@ def test_neighbours_agree_with_scipy_even_among_repeated_points(size, rank, deci
     assert np.allclose(np.sqrt(squares), distances, atol=1e-5)
     assert np.allclose(np.take_along_axis(cdist(queries, points), rows, 1), distances, atol=1e-5)
     assert all(len(set(row)) == len(row) for row in rows)
+
+
+def test_a_slack_search_misses_by_no_more_than_its_slack(rng):
+    points, queries = rng.normal(size=(2, 2000, 6))
+    rows, squares = nearest(build_index(points), queries, 8, 2.0)
+    assert np.allclose(np.take_along_axis(cdist(queries, points), rows, 1) ** 2, squares, atol=1e-4)
+    assert (np.sqrt(squares) <= 2.0 * KDTree(points).query(queries, 8)[0]).all()
 
 
 def test_spreading_out_takes_the_farthest_and_no_repeats(rng):
@@ -75,8 +82,8 @@ def test_a_smoother_is_its_formula_and_has_its_gradients(rng):
     features = np.column_stack([np.ones(9), inputs, bumps])
     assert np.allclose(smoother.features(inputs), features)
     assert np.allclose(smoother(inputs), features @ smoother.weights)
-    rises = [(smoother(inputs + step) - smoother(inputs - step))[:, 0] for step in 1e-6 * np.eye(3)]
-    assert np.allclose(smoother.gradients(inputs), np.transpose(rises) / 2e-6, atol=1e-6)
+    rises = [smoother(inputs + step) - smoother(inputs - step) for step in 1e-6 * np.eye(3)]
+    assert np.allclose(smoother.gradients(inputs), np.stack(rises, axis=1) / 2e-6, atol=1e-6)
 
 
 def test_a_smoother_follows_a_curve_and_not_its_noise(rng):

@@ -10,6 +10,7 @@ from scipy.stats import ortho_group
 
 from protorefine import PrototypeLSPI, Transitions
 from protorefine.agents.rehearsal import rehearsed
+from protorefine.estimation.foresight import foreseen_values
 from protorefine.estimation.imagination import Stage
 from protorefine.estimation.regression import Smoother
 
@@ -40,7 +41,7 @@ def policy_of(agent):
 def stage_of(agent):
     model = policy_of(agent).model
     points = model.coordinates(agent.transitions().observations)
-    return Stage(model, points, points, floor=0.0)
+    return Stage(model, points, points, 0.0, np.quantile(points, [0, 1], axis=0))
 
 
 def always(action):
@@ -60,8 +61,8 @@ def test_success_and_failure_are_told_apart(rng):
     places, steps_left = np.array([[-0.9], [-0.1], [0.5], [0.9]]), np.array([9, 5, 2, 0])
     assert agent.q_values(places)[:, 1] == pytest.approx(10 * 0.9**steps_left, abs=1)
     assert agent.q_values(places[0])[0] == pytest.approx(-10, abs=1)
-    dynamics = policy_of(agent).model.dynamics
-    assert (dynamics.ending.limits == -10).all() and (dynamics.better_ending.limits == 10).all()
+    regime = policy_of(agent).model.dynamics.usual
+    assert (regime.ending.limits == -10).all() and (regime.better_ending.limits == 10).all()
 
 
 def test_a_chance_ending_shortens_the_horizon(rng):
@@ -230,3 +231,51 @@ def test_a_deterministic_log_supports_only_its_own_choices(rng):
     actions = (before[:, 0] > 0).astype(int)
     agent = fitted(before, actions, 1.0 * actions, 0.9 * before)
     assert agent.predict([[-0.8], [-0.2], [0.2], [0.8]])[0].tolist() == [0, 0, 1, 1]
+
+
+@pytest.fixture(scope="module")
+def latch():
+    """A flag that comes on right of 0.7 and stays on. It reverses what the actions do."""
+    rng = np.random.default_rng(0)
+    before, actions, after = line(rng, 1500)
+    on = rng.random((1500, 1)) < 0.3
+    after = np.where(on, 2 * before - after, after)
+    observed = np.hstack([before, on]), np.hstack([after, on | (after > 0.7)])
+    return fitted(observed[0], actions, -(after[:, 0] ** 2), observed[1])
+
+
+def test_a_switch_flips_at_its_boundary_and_each_side_has_its_own_motion(latch):
+    model = policy_of(latch).model
+    before = np.array([[0.0, 0], [0.4, 0], [0.6, 0], [0.0, 1], [0.6, 1]])
+    codes = model.actions.codes(np.ones((5, 1), int))
+    forecast = model.dynamics(model.coordinates, model.coordinates(before), codes)
+    after = np.array([[0.2, 0], [0.6, 0], [0.8, 1], [-0.2, 1], [0.4, 1]])
+    assert model.coordinates.restored(forecast.next_points, before) == pytest.approx(
+        after, abs=0.02
+    )
+
+
+def test_an_imagined_switch_is_on_or_off(latch, rng):
+    stage = stage_of(latch)
+    reached = stage.step(always(1), stage.points, 0.5, rng).next_points
+    flags = stage.model.coordinates.restored(reached, reached)[:, 1]
+    assert np.unique(flags.round(9)).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("steps", [1, 2, 5])
+def test_foresight_averages_the_returns_of_each_depth(steps, regulator):
+    # With a value of -3 everywhere the greedy action is u = 0, which stays put for a cost of x².
+    model, tail = policy_of(regulator).model, Smoother.constant(1, np.array([-3.0]))
+    q_values = foreseen_values(model, tail, model.coordinates(np.array([[0.3]])), steps)
+    pushes, discounts = model.actions.grid, 0.9 ** np.arange(1, steps + 1)
+    later = (0.3 + pushes / 2) ** 2 * (0.9 - discounts) / 0.1
+    returns = -(0.09 + pushes**2) - later - 3 * discounts
+    assert q_values[0] == pytest.approx(returns.mean(axis=1), abs=0.02)
+
+
+def test_imagined_steps_past_the_samples_range_are_feared(rng):
+    before, actions, after = line(rng)
+    stage = stage_of(fitted(before, actions, np.ones(600), after))
+    points = stage.model.coordinates(np.array([[0.5], [0.99]]))
+    inside, outside = stage.step(always(1), points, 0.0, rng).discounts
+    assert inside == pytest.approx(0.9, abs=1e-3) and outside < 0.895

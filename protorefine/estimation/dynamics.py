@@ -1,54 +1,21 @@
-"""Smooth estimates of the next state, the reward and the chance that an episode ends."""
+"""Smooth forecasts of the next state, the reward and the chance that an episode ends."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from numba import njit
-from scipy.linalg import block_diag
 
 from protorefine.estimation.coordinates import Coordinates
-from protorefine.estimation.endings import Ending, fit_endings
-from protorefine.estimation.neighbours import typical
-from protorefine.estimation.regression import KernelRidge, Ridge, Smoother, evaluate
+from protorefine.estimation.endings import Ending
+from protorefine.estimation.regression import Smoother, evaluate
+from protorefine.estimation.switches import Switches
 
-_WIDTH = 3.0  # of the bumps, in the metric
-_ACTION_WIDTH = 6.0
-_BEFORE_ENDING = 0.3  # for an ending, where a step starts counts less than where it leads
-_FEWEST_CENTRES, _MOST_CENTRES = 60, 200
 _NEVER = -14.0  # log-odds: less than one in a million
-_REWEIGHTINGS = 2
-_OUTLIER = 3.0  # times the median error
-_POTENTIAL_SLACK = 1.2  # its errors cancel along an episode, so they may be somewhat larger
-
-
-class Standardised(NamedTuple):
-    """n samples in standardised coordinates."""
-
-    points: np.ndarray  # (n, D)
-    codes: np.ndarray  # (n, c) of the actions
-    cells: np.ndarray  # (n,)
-    rewards: np.ndarray
-    next_points: np.ndarray
-    terminated: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "Standardised":
-        return Standardised(*(field[rows] for field in self))
-
-    def places(self, metric: np.ndarray) -> np.ndarray:
-        """Where the samples lie when both state and action count."""
-        return np.hstack([self.points @ metric, self.codes])
-
-    def outcomes(self) -> np.ndarray:
-        """(n, D + 1) the change of the point, and the reward."""
-        return np.column_stack([self.next_points - self.points, self.rewards])
-
-    def unshaped(self, potential: Smoother, gamma: float) -> "Standardised":
-        """With r + Φ(x) - γΦ(x') as the reward of each step that goes on.
-
-        Together with r + Φ(x) for a last step, that adds Φ to every value and changes no policy.
-        """
-        shifts = (potential(self.points) - gamma * potential(self.next_points))[:, 0]
-        return self._replace(rewards=self.rewards + ~self.terminated * shifts)
+# Rows of a packed model: the potential, then each regime's parts.
+_POTENTIAL, _PARTS = 0, 6
+_MOTION, _SWITCHING, _ENDING, _BETTER_ENDING = 1, 2, 3, 5  # an ending's reward follows it
 
 
 class Forecast(NamedTuple):
@@ -59,144 +26,145 @@ class Forecast(NamedTuple):
     going: np.ndarray  # (q,) the chance that it goes on
 
 
-class Motion(NamedTuple):
-    smoother: Smoother
-    errors: np.ndarray  # (n, D + 1)
-    weights: np.ndarray  # (n,) of the samples
-    regression: KernelRidge | None  # with those weights; None without samples
-
-
-class Dynamics(NamedTuple):
+class Regime(NamedTuple):
     """Steps that end an episode are fitted apart: their rewards and states follow other laws."""
 
     motion: Smoother  # (point, action) ↦ change of the point, and unshaped reward
+    switching: Smoother  # (point, action) ↦ log-odds that each switch is on next
     limits: np.ndarray  # (2,) the least and the most of that reward
-    potential: Smoother  # point ↦ Φ
     ending: Ending
     better_ending: Ending
 
+
+class Packed(NamedTuple):
+    """The dynamics in four arrays: handing compiled code fifty would cost more than a forecast."""
+
+    numbers: np.ndarray  # of all smoothers
+    shapes: np.ndarray  # (parts, 5) where each starts; its inputs, rank, centres and outputs
+    limits: np.ndarray  # (parts, 2) of the reward that each predicts
+    switches: np.ndarray  # (F, 2) each one's axis, and whether it is usually on
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    switches: Switches
+    usual: Regime
+    unusual: Regime  # where the switches are not as usual
+    potential: Smoother  # point ↦ Φ
+
     def __call__(self, coordinates: Coordinates, points: np.ndarray, codes: np.ndarray) -> Forecast:
-        return Forecast(*_forecast(self, coordinates.low, coordinates.high, points, codes))
+        """Each point under its own action."""
+        return Forecast(*forecast(self.packed, coordinates.low, coordinates.high, points, codes, 1))
 
-    def misses(self, coordinates: Coordinates, data: Standardised, gamma: float) -> np.ndarray:
-        """(n, D + 1) errors in the next point and the reward; zero for a step that ended."""
-        motion = self.motion(np.hstack([data.points, data.codes]))
-        predicted = coordinates.within_limits(data.points + motion[:, :-1])
-        rewards = data.unshaped(self.potential, gamma).rewards - motion[:, -1].clip(*self.limits)
-        return np.column_stack([data.next_points - predicted, rewards]) * ~data.terminated[:, None]
+    def each(self, coordinates: Coordinates, points: np.ndarray, codes: np.ndarray) -> Forecast:
+        """Each point under every action in turn."""
+        low, high = coordinates.low, coordinates.high
+        return Forecast(*forecast(self.packed, low, high, points, codes, len(codes)))
 
+    def endless(self) -> Self:
+        never = Ending.never(len(self.usual.ending.log_odds.projection))
+        usual, unusual = (
+            regime._replace(ending=never, better_ending=never)
+            for regime in (self.usual, self.unusual)
+        )
+        return replace(self, usual=usual, unusual=unusual)
 
-def fit_dynamics(
-    data: Standardised,
-    coordinates: Coordinates,
-    metric: np.ndarray,
-    gamma: float,
-    rng: np.random.Generator,
-) -> Dynamics:
-    going = data.take(~data.terminated)
-    centres = int(np.clip(6 * np.sqrt(len(data.points)), _FEWEST_CENTRES, _MOST_CENTRES))
-    motion, errors, _, regression = fit_motion(going, metric, centres, rng)
-    potential = _fit_potential(going, errors[:, -1], metric, centres, rng)
-    if regression and potential.weights.any():
-        going = going.unshaped(potential, gamma)
-        motion = regression.fit(going.outcomes())[0]
-    limits = np.array([going.rewards.min(), going.rewards.max()]) if len(errors) else np.zeros(2)
-    # Endings are learned from the predicted state: some environments blank their last one.
-    inputs = np.hstack([data.points, data.codes])
-    predicted = coordinates.within_limits(data.points + motion(inputs)[:, :-1])
-    before = _BEFORE_ENDING * block_diag(metric, np.eye(data.codes.shape[1]))
-    inputs, projection = np.hstack([inputs, predicted]), block_diag(before, metric)
-    endings = fit_endings(inputs, data.rewards, data.terminated, projection, rng)
-    return Dynamics(motion, limits, potential, *endings)
-
-
-def fit_motion(
-    data: Standardised, metric: np.ndarray, centres: int, rng: np.random.Generator
-) -> Motion:
-    """The smoother of change and reward.
-
-    A few jolts, such as collisions, would bend the fit everywhere. If they make up most of the
-    error they get low weights, and stay in the model as the errors of nearby samples.
-    """
-    inputs, targets = np.hstack([data.points, data.codes]), data.outcomes()
-    projection = block_diag(metric / _WIDTH, np.eye(data.codes.shape[1]) / _ACTION_WIDTH)
-    weights = np.ones(len(inputs))
-    if len(inputs) == 0:
-        still = Smoother.constant(inputs.shape[1], np.zeros(targets.shape[1]))
-        return Motion(still, targets, weights, None)
-    basis = Smoother.around(inputs[typical(inputs @ projection, centres, rng)], projection)
-    regression = KernelRidge(basis, inputs)
-    motion, errors = regression.fit(targets)
-    squares, changes = (errors[:, :-1] ** 2).sum(axis=1), (targets[:, :-1] ** 2).sum(axis=1)
-    jolted = squares.mean() > max(4 * np.median(squares), 0.01 * changes.mean())
-    for _ in range(_REWEIGHTINGS if jolted else 0):
-        usual = _OUTLIER**2 * np.median(squares) + 1e-3 * max(changes.mean(), squares.mean())
-        weights = 1 / np.sqrt(1 + squares / usual)
-        regression.reweight(weights)
-        motion, errors = regression.fit(targets)
-        squares = (errors[:, :-1] ** 2).sum(axis=1)
-    return Motion(motion, errors, weights, regression)
+    @cached_property
+    def packed(self) -> Packed:
+        none = np.zeros(2)
+        parts = [(self.potential, none)]
+        for regime in (self.usual, self.unusual):
+            parts += [(regime.motion, regime.limits), (regime.switching, none)]
+            for ending in (regime.ending, regime.better_ending):
+                parts += [(ending.log_odds, none), (ending.reward, ending.limits)]
+        numbers, shapes, start = [], [], 0
+        for (projection, centres, weights), _ in parts:
+            numbers += [projection.ravel(), centres.ravel(), weights.ravel()]
+            shapes.append([start, *projection.shape, centres.shape[1], weights.shape[1]])
+            start += projection.size + centres.size + weights.size
+        limits = np.array([limits for _, limits in parts])
+        switches = np.column_stack(self.switches).astype(np.int64)
+        return Packed(np.concatenate(numbers), np.array(shapes), limits, switches)
 
 
-def _fit_potential(
-    data: Standardised, misses: np.ndarray, metric: np.ndarray, count: int, rng: np.random.Generator
-) -> Smoother:
-    """Φ such that r ≈ Φ(x') - Φ(x) + cost(a), if that rivals the direct fit's `misses`; else 0.
-
-    A direct fit of such a reward errs around closed loops, and a plan would go round them.
-    """
-    none = Smoother.constant(len(metric), np.zeros(1))
-    if len(misses) < 2 or not np.ptp(data.rewards) or misses.std() <= 0.1 * data.rewards.std():
-        return none
-    basis = Smoother.around(data.points[typical(data.points @ metric, count, rng)], metric / _WIDTH)
-    whitening = basis.whitening()
-    rises = (basis.features(data.next_points) - basis.features(data.points)) @ whitening
-    weights, _, errors = Ridge(np.hstack([rises, data.codes])).solve(data.rewards[:, None])
-    if errors.std() > min(_POTENTIAL_SLACK * misses.std(), 0.8 * data.rewards.std()):
-        return none
-    potential = basis._replace(weights=whitening @ weights[: len(whitening)])
-    potential.weights[0] -= potential(data.points).mean()
-    return potential
+@njit(cache=True, nogil=True)
+def _evaluate_part(packed: Packed, part: int, inputs: np.ndarray) -> np.ndarray:
+    shapes, numbers = packed.shapes, packed.numbers
+    width, rank, size, outputs = shapes[part, 1], shapes[part, 2], shapes[part, 3], shapes[part, 4]
+    start = shapes[part, 0]
+    middle = start + width * rank
+    last = middle + rank * size
+    projection = numbers[start:middle].reshape((width, rank))
+    centres = numbers[middle:last].reshape((rank, size))
+    weights = numbers[last : last + (1 + width + size) * outputs].reshape(
+        (1 + width + size, outputs)
+    )
+    return evaluate(projection, centres, weights, inputs)
 
 
-@njit(cache=True, error_model="numpy")
-def _forecast(
-    dynamics: Dynamics, low: np.ndarray, high: np.ndarray, points: np.ndarray, codes: np.ndarray
+@njit(cache=True, nogil=True, error_model="numpy")
+def forecast(
+    packed: Packed,
+    low: np.ndarray,
+    high: np.ndarray,
+    origins: np.ndarray,
+    codes: np.ndarray,
+    copies: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    count, width = points.shape
-    known = width + codes.shape[1]
+    """A `Forecast` for each of the origins, `copies` times over, taking the codes in rotation."""
+    count, width, switches = len(origins) * copies, origins.shape[1], packed.switches
+    known, limits = width + codes.shape[1], packed.limits
+    next_points, rewards, going = np.empty((count, width)), np.empty(count), np.empty(count)
+    pairs, rows, ends = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count)
     before, around = np.empty((count, known)), np.empty((count, known + width))
-    for row in range(count):
-        for axis in range(known):
-            value = points[row, axis] if axis < width else codes[row, axis - width]
-            before[row, axis] = around[row, axis] = value
-    motion, next_points = evaluate(dynamics.motion, before), np.empty((count, width))
-    for row in range(count):
-        for axis in range(width):
-            value = min(max(points[row, axis] + motion[row, axis], low[axis]), high[axis])
-            next_points[row, axis] = around[row, known + axis] = value
-    ends, rewards, going = np.zeros(count), np.zeros(count), np.empty(count)
-    for ending in (dynamics.ending, dynamics.better_ending):
-        log_odds = evaluate(ending.log_odds, around)
-        # Most steps are far from any ending, and are spared the forecast of its reward.
-        rows, size = np.empty(count, np.int64), 0
-        some_around, some_points = np.empty_like(around), np.empty_like(points)
-        for row in range(count):
-            if log_odds[row, 0] > _NEVER:
-                for axis in range(known + width):
-                    some_around[size, axis] = around[row, axis]
+    near_around, near_points = np.empty((count, known + width)), np.empty((count, width))
+    for regime in range(2):
+        size, first = 0, regime * _PARTS
+        for pair in range(count):
+            origin, unusual = pair // copies, False
+            for turn in range(len(switches)):
+                axis = switches[turn, 0]
+                unusual |= (2 * origins[origin, axis] > low[axis] + high[axis]) != switches[turn, 1]
+            if unusual == regime:
                 for axis in range(width):
-                    some_points[size, axis] = points[row, axis]
-                rows[size], size = row, size + 1
-        paid = evaluate(ending.reward, some_around[:size])
-        potentials = evaluate(dynamics.potential, some_points[:size])
-        for turn in range(size):
-            chance = 1 / (1 + np.exp(-log_odds[rows[turn], 0]))
-            last = min(max(paid[turn, 0], ending.limits[0]), ending.limits[1])
-            ends[rows[turn]] += chance
-            rewards[rows[turn]] += chance * (last + potentials[turn, 0])
-    for row in range(count):
-        going[row] = max(1 - ends[row], 0.0)
-        usual = min(max(motion[row, width], dynamics.limits[0]), dynamics.limits[1])
-        rewards[row] = rewards[row] / max(ends[row], 1.0) + going[row] * usual
+                    before[size, axis] = around[size, axis] = origins[origin, axis]
+                for axis in range(width, known):
+                    before[size, axis] = around[size, axis] = codes[pair % len(codes), axis - width]
+                pairs[size], ends[size], rewards[pair], size = pair, 0.0, 0.0, size + 1
+        if size == 0:
+            continue
+        motion = _evaluate_part(packed, first + _MOTION, before[:size])
+        if len(switches):
+            log_odds = _evaluate_part(packed, first + _SWITCHING, before[:size])
+            for row in range(size):
+                for turn in range(len(switches)):
+                    axis, chance = switches[turn, 0], 1 / (1 + np.exp(-log_odds[row, turn]))
+                    mean = low[axis] + chance * (high[axis] - low[axis])
+                    motion[row, axis] = mean - before[row, axis]
+        for row in range(size):
+            for axis in range(width):
+                value = min(max(before[row, axis] + motion[row, axis], low[axis]), high[axis])
+                next_points[pairs[row], axis] = around[row, known + axis] = value
+        for ending in (first + _ENDING, first + _BETTER_ENDING):
+            log_odds, near = _evaluate_part(packed, ending, around[:size]), 0
+            # Most steps are far from any ending, and are spared the forecast of its reward.
+            for row in range(size):
+                if log_odds[row, 0] > _NEVER:
+                    for axis in range(known + width):
+                        near_around[near, axis] = around[row, axis]
+                    for axis in range(width):
+                        near_points[near, axis] = before[row, axis]
+                    rows[near], near = row, near + 1
+            paid = _evaluate_part(packed, ending + 1, near_around[:near])
+            potentials = _evaluate_part(packed, np.int64(_POTENTIAL), near_points[:near])
+            for turn in range(near):
+                chance = 1 / (1 + np.exp(-log_odds[rows[turn], 0]))
+                last = min(max(paid[turn, 0], limits[ending + 1, 0]), limits[ending + 1, 1])
+                ends[rows[turn]] += chance
+                rewards[pairs[rows[turn]]] += chance * (last + potentials[turn, 0])
+        least, most = limits[first + _MOTION, 0], limits[first + _MOTION, 1]
+        for row in range(size):
+            pair, usual = pairs[row], min(max(motion[row, width], least), most)
+            going[pair] = max(1 - ends[row], 0.0)
+            rewards[pair] = rewards[pair] / max(ends[row], 1.0) + going[pair] * usual
     return next_points, rewards, going

@@ -1,17 +1,15 @@
 """The chance that a step ends the episode, and what it then pays."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from protorefine.estimation.boundaries import fit_boundaries
 from protorefine.estimation.neighbours import spread_out
-from protorefine.estimation.regression import KernelRidge, Smoother, fit_log_odds
+from protorefine.estimation.regression import KernelRidge, Smoother
 
 _WIDTH = 3.0  # of the bumps
-_CENTRES = 32  # on each side of the boundary
-_REWEIGHTINGS = 2
-_LEAST_SLOPE = 0.05  # of the steepest; an input with less is dropped
-_MOST_INPUTS = 32
+_CENTRES = 64
 _CERTAIN = 100.0  # log-odds
 
 
@@ -22,12 +20,18 @@ class Ending(NamedTuple):
     reward: Smoother
     limits: np.ndarray  # (2,) the least and the most that it has paid
 
+    @classmethod
+    def never(cls, width: int) -> Self:
+        log_odds = Smoother.constant(width, np.array([-_CERTAIN]))
+        return cls(log_odds, Smoother.constant(width, np.zeros(1)), np.zeros(2))
+
 
 def fit_endings(
     inputs: np.ndarray,
     rewards: np.ndarray,
     ended: np.ndarray,
     projection: np.ndarray,
+    zoom: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[Ending, Ending]:
     """Two kinds, of which the second never happens unless last rewards fall in two groups.
@@ -39,8 +43,8 @@ def fit_endings(
     if len(paid) > 1 and not ended.all() and np.diff(paid).max() > np.ptp(paid) / 2:
         better = ended & (rewards > paid[np.diff(paid).argmax()])
     return (
-        _fit_kind(inputs, rewards, ended & ~better, projection / _WIDTH, rng),
-        _fit_kind(inputs, rewards, better, projection / _WIDTH, rng),
+        _fit_kind(inputs, rewards, ended & ~better, projection, zoom, rng),
+        _fit_kind(inputs, rewards, better, projection, zoom, rng),
     )
 
 
@@ -49,37 +53,19 @@ def _fit_kind(
     rewards: np.ndarray,
     ended: np.ndarray,
     projection: np.ndarray,
+    zoom: np.ndarray,
     rng: np.random.Generator,
 ) -> Ending:
     width, last, paid = inputs.shape[1], inputs[ended], rewards[ended]
     limits = np.array([paid.min(), paid.max()]) if len(paid) else np.zeros(2)
     reward = Smoother.constant(width, limits[:1])
     if limits[0] < limits[1]:
-        basis = Smoother.around(last[spread_out(last @ projection, 2 * _CENTRES, rng)], projection)
+        centres = last[spread_out(last @ projection, _CENTRES, rng)]
+        basis = Smoother.around(centres, projection / _WIDTH)
         reward = KernelRidge(basis, last).fit(paid[:, None])[0]
     if len(last) in (0, len(inputs)):
         certain = np.array([_CERTAIN if len(last) else -_CERTAIN])
         return Ending(Smoother.constant(width, certain), reward, limits)
-    log_odds = _fit_boundary(inputs, ended, projection, rng)
-    # A boundary usually depends on few inputs, so each is weighed by the slope along it.
-    for _ in range(_REWEIGHTINGS):
-        slopes = np.linalg.norm(log_odds.gradients(last[: 2 * _CENTRES]), axis=0)
-        steep = np.argsort(slopes)[-_MOST_INPUTS:]
-        steep = steep[slopes[steep] > _LEAST_SLOPE * slopes.max()]
-        if len(steep):
-            axes = np.diag(slopes / slopes.max() / _WIDTH)[:, steep]
-            log_odds = _fit_boundary(inputs, ended, axes, rng)
-    return Ending(log_odds, reward, limits)
-
-
-def _fit_boundary(
-    inputs: np.ndarray, ended: np.ndarray, projection: np.ndarray, rng: np.random.Generator
-) -> Smoother:
-    places = inputs @ projection
-    sides = np.flatnonzero(ended), np.flatnonzero(~ended)
-    chosen = np.concatenate([rows[spread_out(places[rows], _CENTRES, rng)] for rows in sides])
-    # The trend sees only what the projection keeps, or it would separate the classes by noise.
-    fitted = fit_log_odds(Smoother.around(places[chosen], np.eye(places.shape[1])), places, ended)
-    bias, trend, bumps = np.split(fitted.weights, [1, 1 + places.shape[1]])
-    weights = np.vstack([bias, projection @ trend, bumps])
-    return Smoother(np.ascontiguousarray(projection), fitted.centres, weights)
+    return Ending(
+        fit_boundaries(inputs, ended[:, None], ended, projection, zoom, rng), reward, limits
+    )

@@ -13,6 +13,7 @@ from protorefine.estimation.regression import Smoother
 
 _CAUTION = 0.003  # scales the leak, which grows as gap² + gap⁴
 _MOST_LEAK = 0.2
+_BEYOND = 0.3  # of the squared distance outside the samples' box, where an ending may wait unseen
 _RANDOM_SHARE = 0.08  # of actions, so that values are also learned beside the policy's path
 
 
@@ -43,8 +44,7 @@ Actor = Callable[[np.ndarray, Outlook], np.ndarray]
 
 
 def look_ahead(model: LocalModel, points: np.ndarray) -> Outlook:
-    repeated, cells = model.actions.with_each(points)
-    forecast = model.dynamics(model.coordinates, repeated, model.actions.grid_codes[cells])
+    forecast = model.dynamics.each(model.coordinates, points, model.actions.grid_codes)
     return Outlook(
         forecast.next_points,
         forecast.next_points @ model.metric,
@@ -60,6 +60,7 @@ class Stage(NamedTuple):
     points: np.ndarray  # of the samples
     starts: np.ndarray  # those at which real episodes started
     floor: float  # the true value that leaving the data is feared to have
+    box: np.ndarray  # (2, D) the least and the most of the samples' points
 
     def draw_starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Half at points where real episodes started, and half at those of any sample."""
@@ -79,15 +80,19 @@ class Stage(NamedTuple):
         preferences = np.where(draws[:, :1] < random_share, draws[:, 2:], q_values)
         cells = model.among_allowed(points, preferences).argmax(axis=1)
         pairs = np.arange(0, q_values.size, q_values.shape[1]) + cells
-        errors, gaps = model.nearby_errors(points, cells, draws[:, 1])
-        next_points = model.coordinates.within_limits(outlook.next_points[pairs] + errors[:, :-1])
+        means, axes = outlook.next_points[pairs], model.dynamics.switches.axes
+        off, on = model.coordinates.low[axes], model.coordinates.high[axes]
+        switched = means[:, axes] > off + (on - off) * rng.random((len(points), len(axes)))
+        errors, gaps = model.nearby_errors(points, cells, switched, draws[:, 1])
+        next_points = model.coordinates.within_limits(means + errors[:, :-1])
+        next_points[:, axes] = np.where(switched, on, off)
         potentials, rewards = model.dynamics.potential(points)[:, 0], outlook.rewards.take(pairs)
         # A potential's errors cancel along a real episode, but would not if drawn afresh.
         rewards = rewards if potentials.any() else rewards + errors[:, -1]
         floors = self.floor + potentials
-        leaks = np.minimum(_CAUTION * gaps * (1 + gaps), _MOST_LEAK) * (
-            q_values.take(pairs) > floors
-        )
+        beyond = (next_points - next_points.clip(*self.box)) @ model.metric
+        leaks = _CAUTION * gaps * (1 + gaps) + _BEYOND * (beyond**2).sum(axis=1)
+        leaks = np.minimum(leaks, _MOST_LEAK) * (q_values.take(pairs) > floors)
         discounts = outlook.discounts.take(pairs) * (1 - leaks)
         return Imagined(points, next_points, rewards + leaks * (floors - rewards), discounts)
 

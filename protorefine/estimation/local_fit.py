@@ -7,7 +7,8 @@ import numpy as np
 
 from protorefine.estimation.actions import Actions, sampled_limits
 from protorefine.estimation.coordinates import Coordinates, fit_coordinates
-from protorefine.estimation.dynamics import Dynamics, Standardised, fit_dynamics, fit_motion
+from protorefine.estimation.dynamics import Dynamics
+from protorefine.estimation.dynamics_fit import Standardised, fit_dynamics, fit_motion, misses
 from protorefine.estimation.local_model import LocalModel
 from protorefine.estimation.metric import (
     learned_metric,
@@ -62,8 +63,10 @@ def fit_local_model(
         behaviour = hindsight.behaviour(samples[rows]) if hindsight else None
         metric = _next_metric(data.take(rows), metric, behaviour, rng)
     dynamics = fit_dynamics(data, coordinates, metric, gamma, rng)
-    misses = dynamics.misses(coordinates, data, gamma)
-    support = Support(data.points @ metric, data.cells, data.terminated, misses)
+    errors = misses(dynamics, coordinates, data, gamma)
+    reached = np.where(data.terminated[:, None], data.points, data.next_points)
+    switched = dynamics.switches.states(coordinates, reached)
+    support = Support(data.points @ metric, data.cells, data.terminated, errors, switched)
     n_states = min(
         _state_count(len(samples), metric.shape[1]), max_states, _MOST_PAIRS // len(actions)
     )
@@ -116,7 +119,7 @@ def _next_metric(
     data: Standardised, metric: np.ndarray, behaviour: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
     axes, going = whitening(data.points), data.take(~data.terminated)
-    _, errors, usual, _ = fit_motion(going, metric, _PROBE_CENTRES, rng)
+    _, errors, usual, _ = fit_motion(going, going.outcomes(), metric, _PROBE_CENTRES, rng)
     usual = (usual / usual.mean() if len(usual) else usual)[:, None]  # jolts are not noise
     changes, errors = usual * (going.next_points - going.points), usual * errors[:, :-1]
     directions, trust = predictable_directions(changes @ axes, errors @ axes)

@@ -52,7 +52,9 @@ class LocalModel:
             cells, codes = self.actions.cells(actions), self.actions.codes(actions)
         forecast = self.dynamics(self.coordinates, points, codes)
         places = points @ self.metric
-        rows, squares = nearest(self._support_index, pair_places(places, cells), _NEIGHBOURS, _SLACK)
+        rows, squares = nearest(
+            self._support_index, pair_places(places, cells), _NEIGHBOURS, _SLACK
+        )
         extra, novelty, pairs, targets, shares = outcomes(
             forecast.next_points @ self.metric,
             cells,
@@ -74,11 +76,11 @@ class LocalModel:
         return steps._replace(rewards=shaped)
 
     def nearby_errors(
-        self, points: np.ndarray, cells: np.ndarray, draws: np.ndarray
+        self, points: np.ndarray, cells: np.ndarray, switched: np.ndarray, draws: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """For each pair, the error of a neighbour picked by a uniform draw, and the least gap²."""
-        queries = pair_places(points @ self.metric, cells)
-        rows, squares = nearest(self._support_index, queries, _NEIGHBOURS, _SLACK)
+        queries = pair_places(np.hstack([points @ self.metric, switched]), cells)
+        rows, squares = nearest(self._outcome_index, queries, _NEIGHBOURS, _SLACK)
         drawn = rows[np.arange(len(rows)), (draws * rows.shape[1]).astype(int)]
         return self.support.errors[drawn], squares[:, 0]
 
@@ -184,6 +186,15 @@ class LocalModel:
     @cached_property
     def _support_index(self) -> Index:
         return build_index(pair_places(self.support.places, self.support.cells))
+
+    @cached_property
+    def _outcome_index(self) -> Index:
+        support = self.support
+        if not support.switched.size:
+            return self._support_index
+        return build_index(
+            pair_places(np.hstack([support.places, support.switched]), support.cells)
+        )
 
     @cached_property
     def _spacing(self) -> float:

@@ -38,17 +38,17 @@ class Smoother(NamedTuple):
         return cls(np.zeros((width, 0)), np.zeros((0, 0)), weights)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        return evaluate(self, inputs)
+        return evaluate(*self, inputs)
 
     def features(self, inputs: np.ndarray) -> np.ndarray:
         return _design(inputs, self.projection, self.centres)
 
     def gradients(self, inputs: np.ndarray) -> np.ndarray:
-        """(n, i) derivatives of the first output."""
-        _, trend, heights = np.split(self.weights[:, 0], [1, 1 + inputs.shape[1]])
+        """(n, i, outputs) derivatives."""
+        _, trend, heights = np.split(self.weights, [1, 1 + inputs.shape[1]])
         offsets = (inputs @ self.projection)[:, :, None] - self.centres
-        slopes = -2 * heights / (1 + (offsets**2).sum(axis=1)) ** 2
-        return trend + np.einsum("nrm,nm->nr", offsets, slopes) @ self.projection.T
+        slopes = -2 * offsets / (1 + (offsets**2).sum(axis=1, keepdims=True)) ** 2
+        return trend + self.projection @ (slopes @ heights)
 
     def whitening(self) -> np.ndarray:
         """Nyström's map W: a plain ridge on the weights of `features` · W is the kernel's norm."""
@@ -140,7 +140,7 @@ def fit_log_odds(basis: Smoother, inputs: np.ndarray, labels: np.ndarray) -> Smo
     return basis._replace(weights=whitening @ solution[:, None])
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _design(inputs: np.ndarray, projection: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """[1, x, bumps(x)], with |p - c|² expanded so that a matrix product does most of the work."""
     (count, width), (rank, size) = inputs.shape, centres.shape
@@ -171,13 +171,15 @@ def _design(inputs: np.ndarray, projection: np.ndarray, centres: np.ndarray) -> 
     return design
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
-def evaluate(smoother: Smoother, inputs: np.ndarray) -> np.ndarray:
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def evaluate(
+    projection: np.ndarray, centres: np.ndarray, weights: np.ndarray, inputs: np.ndarray
+) -> np.ndarray:
     """`smoother(inputs)`, in the form that other compiled code can call."""
-    outputs = np.empty((len(inputs), smoother.weights.shape[1]))
+    outputs = np.empty((len(inputs), weights.shape[1]))
     for first in range(0, len(inputs), _CACHED_ROWS):
         rows = inputs[first : first + _CACHED_ROWS]
-        part = np.dot(_design(rows, smoother.projection, smoother.centres), smoother.weights)
+        part = np.dot(_design(rows, projection, centres), weights)
         for row in range(len(part)):
             for output in range(part.shape[1]):
                 outputs[first + row, output] = part[row, output]

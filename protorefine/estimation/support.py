@@ -13,6 +13,7 @@ class Support(NamedTuple):
     cells: np.ndarray  # (n,) rows of the action grid
     ended: np.ndarray  # (n,)
     errors: np.ndarray  # (n, D + 1) of the forecast: next point, then reward
+    switched: np.ndarray  # (n, F) whether each switch was on after the step
 
 
 def pair_places(places: np.ndarray, cells: np.ndarray) -> np.ndarray:

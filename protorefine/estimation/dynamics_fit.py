@@ -1,0 +1,198 @@
+"""Fitting the dynamics: motion and reward, then a potential, the switches and the endings."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from protorefine.estimation.boundaries import fit_boundaries
+from protorefine.estimation.coordinates import Coordinates
+from protorefine.estimation.dynamics import Dynamics, Regime
+from protorefine.estimation.endings import Ending, fit_endings
+from protorefine.estimation.neighbours import typical
+from protorefine.estimation.regression import KernelRidge, Ridge, Smoother
+from protorefine.estimation.switches import Switches, find_switches
+
+_WIDTH = 3.0  # of the bumps, in the metric
+_ACTION_WIDTH = 6.0
+_BEFORE_ENDING = 0.3  # for an ending, where a step starts counts less than where it leads
+_FEWEST_CENTRES, _MOST_CENTRES = 60, 200
+_REWEIGHTINGS = 2
+_OUTLIER = 3.0  # times the median error
+_POTENTIAL_SLACK = 1.2  # its errors cancel along an episode, so they may be somewhat larger
+
+
+class Standardised(NamedTuple):
+    """n samples in standardised coordinates."""
+
+    points: np.ndarray  # (n, D)
+    codes: np.ndarray  # (n, c) of the actions
+    cells: np.ndarray  # (n,)
+    rewards: np.ndarray
+    next_points: np.ndarray
+    terminated: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Standardised":
+        return Standardised(*(field[rows] for field in self))
+
+    def places(self, metric: np.ndarray) -> np.ndarray:
+        """Where the samples lie when both state and action count."""
+        return np.hstack([self.points @ metric, self.codes])
+
+    def outcomes(self) -> np.ndarray:
+        """(n, D + 1) the change of the point, and the reward."""
+        return np.column_stack([self.next_points - self.points, self.rewards])
+
+    def unshaped(self, potential: Smoother, gamma: float) -> "Standardised":
+        """With r + Φ(x) - γΦ(x') as the reward of each step that goes on.
+
+        Together with r + Φ(x) for a last step, that adds Φ to every value and changes no policy.
+        """
+        shifts = (potential(self.points) - gamma * potential(self.next_points))[:, 0]
+        return self._replace(rewards=self.rewards + ~self.terminated * shifts)
+
+
+class Motion(NamedTuple):
+    smoother: Smoother
+    errors: np.ndarray  # (n, D + 1)
+    weights: np.ndarray  # (n,) of the samples
+    regression: KernelRidge | None  # with those weights; None without samples
+
+
+def fit_dynamics(
+    data: Standardised,
+    coordinates: Coordinates,
+    metric: np.ndarray,
+    gamma: float,
+    rng: np.random.Generator,
+) -> Dynamics:
+    going = data.take(~data.terminated)
+    switches = find_switches(coordinates, going.points, going.next_points)
+    unusual = switches.unusual(coordinates, data.points)
+    fits = [_RegimeFit(data.take(~unusual), switches, np.ones(len(metric)), metric, rng)]
+    if unusual.any():
+        zoom = switches.zoom(data.points[unusual])
+        fits.append(_RegimeFit(data.take(unusual), switches, zoom, metric, rng))
+    reward_errors = np.concatenate([fit.motion.errors[:, -1] for fit in fits])
+    potential = _fit_potential(going, reward_errors, metric, _centres(data), rng)
+    regimes = [fit.completed(coordinates, potential, gamma) for fit in fits]
+    return Dynamics(switches, regimes[0], regimes[-1], potential)
+
+
+def misses(
+    dynamics: Dynamics, coordinates: Coordinates, data: Standardised, gamma: float
+) -> np.ndarray:
+    """(n, D + 1) errors in the next point and the reward; zero for a step that ended."""
+    forecast = dynamics.endless()(coordinates, data.points, data.codes)
+    rewards = data.unshaped(dynamics.potential, gamma).rewards - forecast.rewards
+    errors = np.column_stack([data.next_points - forecast.next_points, rewards])
+    return errors * ~data.terminated[:, None]
+
+
+class _RegimeFit:
+    """The motion comes first, as its errors tell whether the reward has a potential."""
+
+    def __init__(
+        self,
+        data: Standardised,
+        switches: Switches,
+        zoom: np.ndarray,
+        metric: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        self._data, self._going = data, data.take(~data.terminated)
+        self._switches, self._rng = switches, rng
+        self._zoom, self._metric = zoom, zoom[:, None] * metric
+        self._outcomes = self._going.outcomes()
+        self._outcomes[:, switches.axes] = 0
+        self.motion = fit_motion(self._going, self._outcomes, self._metric, _centres(data), rng)
+
+    def completed(self, coordinates: Coordinates, potential: Smoother, gamma: float) -> Regime:
+        data, motion, paid = self._data, self.motion.smoother, self._outcomes[:, -1]
+        if potential.weights.any() and self.motion.regression:
+            paid = self._going.unshaped(potential, gamma).rewards
+            motion = self.motion.regression.fit(np.column_stack([self._outcomes[:, :-1], paid]))[0]
+        limits = np.array([paid.min(), paid.max()]) if len(paid) else np.zeros(2)
+        both = block_diag(self._metric, np.eye(data.codes.shape[1]))
+        zoom = np.append(self._zoom, np.ones(data.codes.shape[1]))
+        never = Ending.never(len(both) + len(self._metric))
+        regime = Regime(motion, self._switching(coordinates, both, zoom), limits, never, never)
+        # Endings are learned from the predicted state: some environments blank their last one.
+        endless = Dynamics(self._switches, regime, regime, potential)
+        predicted = endless(coordinates, data.points, data.codes).next_points
+        ending, better = fit_endings(
+            np.hstack([data.points, data.codes, predicted]),
+            data.rewards,
+            data.terminated,
+            block_diag(_BEFORE_ENDING * both, self._metric),
+            np.append(zoom, self._zoom),
+            self._rng,
+        )
+        return regime._replace(ending=ending, better_ending=better)
+
+    def _switching(self, coordinates: Coordinates, both: np.ndarray, zoom: np.ndarray) -> Smoother:
+        going, states = self._going, self._switches.states
+        after = states(coordinates, going.next_points)
+        flipped = (states(coordinates, going.points) != after).any(axis=1)
+        if flipped.all() or not flipped.any():
+            odds = (after.sum(axis=0) + 0.01) / ((~after).sum(axis=0) + 0.01)
+            return Smoother.constant(len(both), np.log(odds))
+        inputs = np.hstack([going.points, going.codes])
+        return fit_boundaries(inputs, after, flipped, both, zoom, self._rng)
+
+
+def _centres(data: Standardised) -> int:
+    return int(np.clip(6 * np.sqrt(len(data.points)), _FEWEST_CENTRES, _MOST_CENTRES))
+
+
+def fit_motion(
+    data: Standardised,
+    targets: np.ndarray,
+    metric: np.ndarray,
+    centres: int,
+    rng: np.random.Generator,
+) -> Motion:
+    """The smoother of change and reward.
+
+    A few jolts, such as collisions, would bend the fit everywhere. If they make up most of the
+    error they get low weights, and stay in the model as the errors of nearby samples.
+    """
+    inputs = np.hstack([data.points, data.codes])
+    projection = block_diag(metric / _WIDTH, np.eye(data.codes.shape[1]) / _ACTION_WIDTH)
+    weights = np.ones(len(inputs))
+    if len(inputs) == 0:
+        still = Smoother.constant(inputs.shape[1], np.zeros(targets.shape[1]))
+        return Motion(still, targets, weights, None)
+    basis = Smoother.around(inputs[typical(inputs @ projection, centres, rng)], projection)
+    regression = KernelRidge(basis, inputs)
+    motion, errors = regression.fit(targets)
+    squares, changes = (errors[:, :-1] ** 2).sum(axis=1), (targets[:, :-1] ** 2).sum(axis=1)
+    jolted = squares.mean() > max(4 * np.median(squares), 0.01 * changes.mean())
+    for _ in range(_REWEIGHTINGS if jolted else 0):
+        usual = _OUTLIER**2 * np.median(squares) + 1e-3 * max(changes.mean(), squares.mean())
+        weights = 1 / np.sqrt(1 + squares / usual)
+        regression.reweight(weights)
+        motion, errors = regression.fit(targets)
+        squares = (errors[:, :-1] ** 2).sum(axis=1)
+    return Motion(motion, errors, weights, regression)
+
+
+def _fit_potential(
+    data: Standardised, misses: np.ndarray, metric: np.ndarray, count: int, rng: np.random.Generator
+) -> Smoother:
+    """Φ such that r ≈ Φ(x') - Φ(x) + cost(a), if that rivals the direct fit's `misses`; else 0.
+
+    A direct fit of such a reward errs around closed loops, and a plan would go round them.
+    """
+    none = Smoother.constant(len(metric), np.zeros(1))
+    if len(misses) < 2 or not np.ptp(data.rewards) or misses.std() <= 0.1 * data.rewards.std():
+        return none
+    basis = Smoother.around(data.points[typical(data.points @ metric, count, rng)], metric / _WIDTH)
+    whitening = basis.whitening()
+    rises = (basis.features(data.next_points) - basis.features(data.points)) @ whitening
+    weights, _, errors = Ridge(np.hstack([rises, data.codes])).solve(data.rewards[:, None])
+    if errors.std() > min(_POTENTIAL_SLACK * misses.std(), 0.8 * data.rewards.std()):
+        return none
+    potential = basis._replace(weights=whitening @ weights[: len(whitening)])
+    potential.weights[0] -= potential(data.points).mean()
+    return potential
