@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
+from protorefine.agents.exploration_random import Whims
 from protorefine.agents.policy import Policy, best_allowed
-from protorefine.estimation.actions import Actions
 from protorefine.estimation.local_model import LocalModel
 from protorefine.estimation.samples import Layout, Samples
 from protorefine.estimation.steps import Steps
@@ -25,15 +25,6 @@ _LEAST_CURIOUS = 0.1
 # Of the greedy stretches. The finite model's policy errs otherwise than the rehearsed one, so it
 # tries what that one has learned to fear.
 _UNREHEARSED_SHARE = 0.25
-_RANDOM_SHARE = 0.1
-
-
-def random_actions(
-    actions: Actions, count: int, masks: np.ndarray | None, rng: np.random.Generator
-) -> np.ndarray:
-    if actions.continuous:
-        return rng.uniform(-1, 1, (count, actions.grid.shape[1]))
-    return actions.grid[best_allowed(rng.random((count, len(actions))), masks)]
 
 
 def clueless(layout: Layout, samples: Samples) -> bool:
@@ -67,6 +58,7 @@ class LocalExplorer:
         self._leader, self._unrehearsed = policy, replace(policy, smooth=None)
         self._rehearsed = replace(policy, foresight=1)  # cheaper, and its slips are informative
         self._curious, self._steps_left = False, 0
+        self._whims = Whims(model.actions, 0, 0)
 
     def add(self, samples: Samples) -> None:
         ended = samples.terminated[0] or samples.truncated[0]
@@ -75,21 +67,25 @@ class LocalExplorer:
     def act(
         self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator
     ) -> np.ndarray:
-        model, count = self._model, len(observations)
         if self._steps_left <= 0:
             self._curious, self._steps_left = rng.random() < self._curious_share, _STRETCH
             unrehearsed = rng.random() < _UNREHEARSED_SHARE
             self._leader = self._unrehearsed if unrehearsed else self._rehearsed
-        if self._curious:
-            points = model.coordinates(observations)
-            steps = self._leaking(model.steps_from(points), points @ model.metric)
-            q_values = steps.backup(self._values, self._gamma).reshape(count, -1)
-            chosen = model.actions.grid[best_allowed(q_values, masks)]
-        else:
-            chosen = self._leader.act(observations, masks)
-        if (at_random := rng.random(count) < _RANDOM_SHARE).any():
-            chosen[at_random] = random_actions(model.actions, count, masks, rng)[at_random]
-        return chosen
+        places = self._model.embed(observations)
+        if len(self._whims) != len(places):
+            self._whims = Whims(self._model.actions, *places.shape)
+        at_random, held = self._whims.step(places, masks, rng)
+        if at_random.all():
+            return held.copy()
+        return np.where(at_random[:, None], held, self._planned(observations, masks))
+
+    def _planned(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        if not self._curious:
+            return self._leader.act(observations, masks)
+        model, points = self._model, self._model.coordinates(observations)
+        steps = self._leaking(model.steps_from(points), points @ model.metric)
+        q_values = steps.backup(self._values, self._gamma).reshape(len(points), -1)
+        return model.actions.grid[best_allowed(q_values, masks)]
 
     def _leaking(self, steps: Steps, places: np.ndarray) -> Steps:
         if self._flat_reward is not None:

@@ -10,8 +10,9 @@ from typing import Self
 
 import numpy as np
 
-from protorefine.agents.exploration import LocalExplorer, random_actions
+from protorefine.agents.exploration import LocalExplorer
 from protorefine.agents.exploration_counts import CountExplorer
+from protorefine.agents.exploration_random import random_actions
 from protorefine.agents.fitting import fit_policy
 from protorefine.agents.learner_state import Snapshot, from_arrays, to_arrays
 from protorefine.agents.policy import Policy, best_allowed

@@ -11,16 +11,17 @@ import numpy as np
 
 from protorefine.agents.policy import Policy, Stakes
 from protorefine.estimation.imagination import Actor, Outlook, Stage, look_ahead
-from protorefine.estimation.local_fit import standardised
 from protorefine.estimation.local_model import LocalModel
 from protorefine.estimation.neighbours import spacing, typical
 from protorefine.estimation.regression import Smoother
 from protorefine.estimation.samples import Samples
+from protorefine.estimation.shaping import unshaped
+from protorefine.estimation.standardised import standardised
 from protorefine.maths.traces import sampled_equations
 
 _MOST_SAMPLES = 30_000
 _MOST_ACTIONS = 32  # each imagined step tries them all
-_MOST_BUMPS = 200
+_MOST_BUMPS = 400
 _SPACINGS, _WIDEST = 4.0, 3.0  # a bump's width, in gaps between centres and in the metric
 _RIDGE = 0.01
 _TRACE_DECAY = 0.95
@@ -70,7 +71,7 @@ def rehearsed(
 
 def _stage(model: LocalModel, samples: Samples) -> Stage:
     data = standardised(model.coordinates, model.actions, samples)
-    rewards = data.unshaped(model.dynamics.potential, model.gamma).rewards
+    rewards = unshaped(data, model.dynamics.potential, model.gamma)
     floor = Stakes.of(replace(samples, rewards=rewards), model.gamma).floor
     starts = data.points[samples.starts] if samples.starts.any() else data.points
     box = np.array([data.points.min(axis=0), data.points.max(axis=0)])

@@ -10,7 +10,9 @@ from protorefine.estimation.coordinates import Coordinates
 from protorefine.estimation.dynamics import Dynamics, Regime
 from protorefine.estimation.endings import Ending, fit_endings
 from protorefine.estimation.neighbours import typical
-from protorefine.estimation.regression import KernelRidge, Ridge, Smoother
+from protorefine.estimation.regression import KernelRidge, Smoother
+from protorefine.estimation.shaping import fit_potential, unshaped
+from protorefine.estimation.standardised import Standardised
 from protorefine.estimation.switches import Switches, find_switches
 
 _WIDTH = 3.0  # of the bumps, in the metric
@@ -19,37 +21,6 @@ _BEFORE_ENDING = 0.3  # for an ending, where a step starts counts less than wher
 _FEWEST_CENTRES, _MOST_CENTRES = 60, 200
 _REWEIGHTINGS = 2
 _OUTLIER = 3.0  # times the median error
-_POTENTIAL_SLACK = 1.2  # its errors cancel along an episode, so they may be somewhat larger
-
-
-class Standardised(NamedTuple):
-    """n samples in standardised coordinates."""
-
-    points: np.ndarray  # (n, D)
-    codes: np.ndarray  # (n, c) of the actions
-    cells: np.ndarray  # (n,)
-    rewards: np.ndarray
-    next_points: np.ndarray
-    terminated: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "Standardised":
-        return Standardised(*(field[rows] for field in self))
-
-    def places(self, metric: np.ndarray) -> np.ndarray:
-        """Where the samples lie when both state and action count."""
-        return np.hstack([self.points @ metric, self.codes])
-
-    def outcomes(self) -> np.ndarray:
-        """(n, D + 1) the change of the point, and the reward."""
-        return np.column_stack([self.next_points - self.points, self.rewards])
-
-    def unshaped(self, potential: Smoother, gamma: float) -> "Standardised":
-        """With r + Φ(x) - γΦ(x') as the reward of each step that goes on.
-
-        Together with r + Φ(x) for a last step, that adds Φ to every value and changes no policy.
-        """
-        shifts = (potential(self.points) - gamma * potential(self.next_points))[:, 0]
-        return self._replace(rewards=self.rewards + ~self.terminated * shifts)
 
 
 class Motion(NamedTuple):
@@ -74,17 +45,16 @@ def fit_dynamics(
         zoom = switches.zoom(data.points[unusual])
         fits.append(_RegimeFit(data.take(unusual), switches, zoom, metric, rng))
     reward_errors = np.concatenate([fit.motion.errors[:, -1] for fit in fits])
-    potential = _fit_potential(going, reward_errors, metric, _centres(data), rng)
+    potential = fit_potential(going, reward_errors, metric, _centres(data), rng)
     regimes = [fit.completed(coordinates, potential, gamma) for fit in fits]
     return Dynamics(switches, regimes[0], regimes[-1], potential)
 
 
-def misses(
-    dynamics: Dynamics, coordinates: Coordinates, data: Standardised, gamma: float
-) -> np.ndarray:
+def misses(dynamics: Dynamics, coordinates: Coordinates, data: Standardised) -> np.ndarray:
     """(n, D + 1) errors in the next point and the reward; zero for a step that ended."""
     forecast = dynamics.endless()(coordinates, data.points, data.codes)
-    rewards = data.unshaped(dynamics.potential, gamma).rewards - forecast.rewards
+    # A potential's errors cancel along a real episode, but would not if drawn afresh.
+    rewards = (data.rewards - forecast.rewards) * (not dynamics.potential.weights.any())
     errors = np.column_stack([data.next_points - forecast.next_points, rewards])
     return errors * ~data.terminated[:, None]
 
@@ -110,7 +80,7 @@ class _RegimeFit:
     def completed(self, coordinates: Coordinates, potential: Smoother, gamma: float) -> Regime:
         data, motion, paid = self._data, self.motion.smoother, self._outcomes[:, -1]
         if potential.weights.any() and self.motion.regression:
-            paid = self._going.unshaped(potential, gamma).rewards
+            paid = unshaped(self._going, potential, gamma)
             motion = self.motion.regression.fit(np.column_stack([self._outcomes[:, :-1], paid]))[0]
         limits = np.array([paid.min(), paid.max()]) if len(paid) else np.zeros(2)
         both = block_diag(self._metric, np.eye(data.codes.shape[1]))
@@ -175,24 +145,3 @@ def fit_motion(
         motion, errors = regression.fit(targets)
         squares = (errors[:, :-1] ** 2).sum(axis=1)
     return Motion(motion, errors, weights, regression)
-
-
-def _fit_potential(
-    data: Standardised, misses: np.ndarray, metric: np.ndarray, count: int, rng: np.random.Generator
-) -> Smoother:
-    """Φ such that r ≈ Φ(x') - Φ(x) + cost(a), if that rivals the direct fit's `misses`; else 0.
-
-    A direct fit of such a reward errs around closed loops, and a plan would go round them.
-    """
-    none = Smoother.constant(len(metric), np.zeros(1))
-    if len(misses) < 2 or not np.ptp(data.rewards) or misses.std() <= 0.1 * data.rewards.std():
-        return none
-    basis = Smoother.around(data.points[typical(data.points @ metric, count, rng)], metric / _WIDTH)
-    whitening = basis.whitening()
-    rises = (basis.features(data.next_points) - basis.features(data.points)) @ whitening
-    weights, _, errors = Ridge(np.hstack([rises, data.codes])).solve(data.rewards[:, None])
-    if errors.std() > min(_POTENTIAL_SLACK * misses.std(), 0.8 * data.rewards.std()):
-        return none
-    potential = basis._replace(weights=whitening @ weights[: len(whitening)])
-    potential.weights[0] -= potential(data.points).mean()
-    return potential

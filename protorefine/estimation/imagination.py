@@ -86,10 +86,8 @@ class Stage(NamedTuple):
         errors, gaps = model.nearby_errors(points, cells, switched, draws[:, 1])
         next_points = model.coordinates.within_limits(means + errors[:, :-1])
         next_points[:, axes] = np.where(switched, on, off)
-        potentials, rewards = model.dynamics.potential(points)[:, 0], outlook.rewards.take(pairs)
-        # A potential's errors cancel along a real episode, but would not if drawn afresh.
-        rewards = rewards if potentials.any() else rewards + errors[:, -1]
-        floors = self.floor + potentials
+        rewards = outlook.rewards.take(pairs) + errors[:, -1]
+        floors = self.floor + model.dynamics.potential(points)[:, 0]
         beyond = (next_points - next_points.clip(*self.box)) @ model.metric
         leaks = _CAUTION * gaps * (1 + gaps) + _BEYOND * (beyond**2).sum(axis=1)
         leaks = np.minimum(leaks, _MOST_LEAK) * (q_values.take(pairs) > floors)

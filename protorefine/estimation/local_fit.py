@@ -8,7 +8,7 @@ import numpy as np
 from protorefine.estimation.actions import Actions, sampled_limits
 from protorefine.estimation.coordinates import Coordinates, fit_coordinates
 from protorefine.estimation.dynamics import Dynamics
-from protorefine.estimation.dynamics_fit import Standardised, fit_dynamics, fit_motion, misses
+from protorefine.estimation.dynamics_fit import fit_dynamics, fit_motion, misses
 from protorefine.estimation.local_model import LocalModel
 from protorefine.estimation.metric import (
     learned_metric,
@@ -19,6 +19,7 @@ from protorefine.estimation.metric import (
 )
 from protorefine.estimation.neighbours import build_index, nearest, spread_out
 from protorefine.estimation.samples import Layout, Samples
+from protorefine.estimation.standardised import Standardised, standardised
 from protorefine.estimation.support import Support
 
 _STATES_PER_ROOT = 14  # of the number of samples
@@ -63,7 +64,7 @@ def fit_local_model(
         behaviour = hindsight.behaviour(samples[rows]) if hindsight else None
         metric = _next_metric(data.take(rows), metric, behaviour, rng)
     dynamics = fit_dynamics(data, coordinates, metric, gamma, rng)
-    errors = misses(dynamics, coordinates, data, gamma)
+    errors = misses(dynamics, coordinates, data)
     reached = np.where(data.terminated[:, None], data.points, data.next_points)
     switched = dynamics.switches.states(coordinates, reached)
     support = Support(data.points @ metric, data.cells, data.terminated, errors, switched)
@@ -76,17 +77,6 @@ def fit_local_model(
     observations = coordinates.restored(states, like.observations)
     return LocalModel(
         layout, coordinates, metric, dynamics, support, observations, allowed, limits, gamma
-    )
-
-
-def standardised(coordinates: Coordinates, actions: Actions, samples: Samples) -> Standardised:
-    return Standardised(
-        coordinates(samples.observations),
-        actions.codes(samples.actions),
-        actions.cells(samples.actions),
-        samples.rewards,
-        coordinates(samples.next_observations),
-        samples.terminated,
     )
 
 
