@@ -1,16 +1,13 @@
 """The loop of one call of `learn` or `fit`: step, store, refit, report."""
 
-import functools
-from contextlib import AbstractContextManager
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Protocol
-
-from threadpoolctl import ThreadpoolController
 
 from protorefine.agents.callbacks import Callbacks, step_variables
 from protorefine.agents.collection import Collector, Step
 from protorefine.agents.collection_signals import SignalGate
 from protorefine.agents.spaces_observations import ObservationCodec
+from protorefine.estimation.cores import fitting_threads
 from protorefine.logging.model_view import ModelView
 from protorefine.logging.training_log import TrainingLog
 
@@ -50,7 +47,7 @@ class TrainingLoop:
         return True
 
     def refit(self, final: bool) -> None:
-        with one_blas_thread():
+        with fitting_threads():
             report = self._learner.fit()
         view = None
         # Putting the model together costs a good part of a small fit.
@@ -79,13 +76,3 @@ class TrainingLoop:
         for episode in step.episodes.values():
             self._log.episode(*episode)
         return step
-
-
-def one_blas_thread() -> AbstractContextManager:
-    """The matrices are small: more threads only spin, and would make results depend on cores."""
-    return _thread_pools().limit(limits=1, user_api="blas")
-
-
-@functools.cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()

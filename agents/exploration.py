@@ -20,7 +20,7 @@ _GAP_WEIGHT = 0.1  # of the squared distance to the nearest samples
 _OUTLYING_WEIGHT = 0.03  # of that to their mean: goals tend to lie past the edge, not in a hole
 _GAMMA = 0.97  # a model is poor far from its data, so the curious plan looks less far ahead
 _STRETCH = 200  # steps
-_CURIOUS_STEPS = 300  # the share of curious stretches is this over the steps taken
+_CURIOUS_STEPS = 600  # the share of curious stretches is this over the steps taken
 _LEAST_CURIOUS = 0.1
 # Of the greedy stretches. The finite model's policy errs otherwise than the rehearsed one, so it
 # tries what that one has learned to fear.

@@ -14,7 +14,7 @@ from gymnasium import Space
 
 from protorefine.agents.callbacks import Callbacks, vector_view
 from protorefine.agents.collection import Collector, make_env, warn_of_drift, wrappers
-from protorefine.agents.collection_loop import TrainingLoop, one_blas_thread
+from protorefine.agents.collection_loop import TrainingLoop
 from protorefine.agents.collection_signals import SignalGate
 from protorefine.agents.collection_sources import source_for
 from protorefine.agents.reports import Explanation, FitReport, FittedModel
@@ -25,6 +25,7 @@ from protorefine.agents.spaces_actions import action_codec, flat_layout, given_m
 from protorefine.agents.spaces_observations import ObservationCodec
 from protorefine.agents.spaces_policies import ObservationFunction, flat_policy
 from protorefine.agents.spaces_transitions import to_samples, to_transitions, warn_of_glitches
+from protorefine.estimation.cores import fitting_threads
 from protorefine.estimation.samples import Samples
 from protorefine.estimation.transitions import Transitions
 from protorefine.files import PathLike
@@ -168,7 +169,7 @@ class PrototypeLSPI:
                     f"reward must return {len(samples)} finite numbers, one for each transition, "
                     f"not {rewards!r:.80} of shape {rewards.shape}."
                 )
-        with one_blas_thread():
+        with fitting_threads():
             self._learner.replan(gamma, rewards)
         return self
 
@@ -236,7 +237,7 @@ class PrototypeLSPI:
         if observation is None and not samples.starts.any():
             raise ValueError("No episode starts among the samples; give the observations to value.")
         value = functools.partial(self._learner.policy_value, act)
-        with one_blas_thread():
+        with fitting_threads():
             if observation is None:
                 return value(samples.observations[samples.starts])
             return ObservationFunction(self._observing, value)(observation)
@@ -336,7 +337,7 @@ class PrototypeLSPI:
         )
         if not same and len(learner.samples):
             agent._learner.add(learner.samples)
-            with one_blas_thread():
+            with fitting_threads():
                 agent._learner.fit()
         return agent
 

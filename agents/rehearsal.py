@@ -6,11 +6,13 @@ policy only locally. So they start from the finite model's solution, and trials 
 """
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from protorefine.agents.policy import Policy, Stakes
-from protorefine.estimation.imagination import Actor, Outlook, Stage, look_ahead
+from protorefine.estimation.cores import shared
+from protorefine.estimation.imagination import Actor, Imagined, Outlook, Stage, look_ahead
 from protorefine.estimation.local_model import LocalModel
 from protorefine.estimation.neighbours import spacing, typical
 from protorefine.estimation.regression import Smoother
@@ -30,7 +32,10 @@ _MEMORY = 0.5  # of the previous rounds' equations
 _LONGEST_STEP = 0.5  # from the actor's values toward the critic's
 _TRUST = 0.3  # of the gaps between actions, the most that a round may change them
 _MOST_ROUNDS = 12
+_STEPS_PER_STRIDE = 2500
+_STEPS_PER_PAIR = 2000  # of groups of episodes, each small enough for a core's cache
 _SETTLED = 4000  # samples, past which the model changes so little that older actors may be better
+_FEW_DIMENSIONS = 3  # in more, spreading flatters the finite model's values
 _TRIAL_INTERVAL = 4  # rounds between those that get a trial
 
 
@@ -45,13 +50,13 @@ def rehearsed(
     samples = samples[:: 1 + len(samples) // _MOST_SAMPLES]
     stage = _stage(model, samples)
     # The work grows with the data: early models are rough, and soon replaced.
-    rounds = min(5 + len(samples) // 400, _MOST_ROUNDS)
+    rounds = min(4 + len(samples) // 130, _MOST_ROUNDS)
     shape = min(12 + len(samples) // 100, 50), np.clip(len(samples) // 40, 48, 128)
     known = _known_values(policy, previous, samples.observations)
     history = _improved(stage, _basis(stage, rng), *known, rounds, shape, rng)
     candidates = history[::-_TRIAL_INTERVAL] if len(samples) > _SETTLED else history[-1:]
     # Some trials start at model states: smooth values are least sure at the data's edges.
-    edges = model.coordinates(rng.choice(model.observations, shape[1] // 8))
+    edges = rng.choice(model.points, shape[1] // 2)
     starts, seed = np.vstack([rng.choice(stage.starts, shape[1] // 4), edges]), rng.integers(2**63)
 
     def trial(actor: Actor) -> float:
@@ -61,10 +66,15 @@ def rehearsed(
         q_values = model.steps_from(points).backup(policy.values, model.gamma)
         return q_values.reshape(len(points), -1) + model.dynamics.potential(points)
 
-    earned = [trial(_greedy(values)) for values in candidates]
-    # The finite model's trial is slow. It is spared if it lost last time and now claims less.
-    beaten = previous and previous.smooth and max(earned) >= on_states(starts).max(axis=1).mean()
-    if not beaten and trial(on_states) > max(earned):
+    earned = shared(trial, [_greedy(values) for values in candidates])
+    # Smooth values steer more steadily than short trials can show, so they win a near tie.
+    to_beat = max(earned) + policy.stakes.scale
+    # The finite model's trial is slow. It is spared if it lost last time and now promises less.
+    promise = on_states(starts).max(axis=1).mean()
+    if model.metric.shape[1] > _FEW_DIMENSIONS:
+        promise = (promise + stage.floor + model.dynamics.potential(starts).mean()) / 2
+    beaten = previous and previous.smooth and to_beat >= promise
+    if not beaten and trial(on_states) > to_beat:
         return policy
     return replace(policy, smooth=candidates[np.argmax(earned)])
 
@@ -120,10 +130,6 @@ def _improved(
     def smoother(weights: np.ndarray) -> Smoother:
         return basis._replace(weights=whitening @ weights[:, None])
 
-    def features(points: np.ndarray) -> np.ndarray:
-        rows = basis.features(points.reshape(-1, points.shape[-1]) @ model.metric)
-        return rows.reshape(*points.shape[:-1], -1)
-
     design = basis.features(places) @ whitening
     actor = critic = np.linalg.solve(design.T @ design + 0.1 * ridge, design.T @ known)
     # With more data the steps shorten, so that the actor averages over several fits' errors.
@@ -132,21 +138,42 @@ def _improved(
     system, damping, target = np.zeros_like(ridge), np.zeros_like(ridge), np.zeros(len(ridge))
     for _ in range(rounds):
         steps, going, points = stage.episodes(_greedy(history[-1]), points, shape[0], rng)
-        here, there = features(steps.points), features(steps.next_points)
-        matrix, vector = sampled_equations(
-            here, steps.rewards, steps.discounts, there, _TRACE_DECAY * going
+        matrix, gram, vector = _equations(basis, model.metric, steps, going)
+        system, target = _MEMORY * system + matrix, _MEMORY * target + vector
+        damping = _MEMORY * damping + _DAMPING * gram
+        critic = np.linalg.solve(
+            whitening.T @ (system + damping) @ whitening + ridge,
+            whitening.T @ (target + damping @ (whitening @ critic)),
         )
-        few = np.concatenate(here[::5]) @ whitening
-        system = _MEMORY * system + whitening.T @ matrix @ whitening
-        damping = _MEMORY * damping + 5 * _DAMPING * few.T @ few
-        target = _MEMORY * target + whitening.T @ vector
-        critic = np.linalg.solve(system + damping + ridge, target + damping @ critic)
         outlook = look_ahead(model, np.concatenate(steps.points[::10]))
         actor = actor + pace * _step_length(outlook, history[-1], smoother(critic)) * (
             critic - actor
         )
         history.append(smoother(actor))
     return history
+
+
+def _equations(
+    basis: Smoother, metric: np.ndarray, steps: Imagined, going: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """LSTD(λ)'s matrix, the features' Gram matrix and LSTD's vector."""
+    stride = 1 + going.size // _STEPS_PER_STRIDE
+
+    def features(points: np.ndarray) -> np.ndarray:
+        rows = basis.features(points.reshape(-1, points.shape[-1]) @ metric)
+        return rows.reshape(*points.shape[:-1], -1)
+
+    def of(episodes: np.ndarray) -> tuple[np.ndarray, ...]:
+        points, next_points, rewards, discounts = (part[:, episodes] for part in steps)
+        here, lambdas = features(points), _TRACE_DECAY * going[:, episodes]
+        few = np.concatenate(here[::5])
+        matrix, vector = sampled_equations(
+            here, rewards, discounts, features(next_points), lambdas, stride
+        )
+        return matrix, 5 * few.T @ few, vector
+
+    groups = np.array_split(np.arange(going.shape[1]), 2 * (going.size // _STEPS_PER_PAIR) or 1)
+    return tuple(reduce(np.add, parts) for parts in zip(*shared(of, groups), strict=True))
 
 
 def _step_length(outlook: Outlook, actor: Smoother, critic: Smoother) -> float:

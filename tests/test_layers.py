@@ -180,3 +180,13 @@ def test_full_traces_regress_the_returns_of_episodes_side_by_side():
     equations = sampled_equations(features[:-1], rewards, 0.9 * going, features[1:], 1.0 * going)
     regression = np.linalg.lstsq(features[:-1].reshape(-1, 3), returns[:-1].ravel())[0]
     assert np.allclose(np.linalg.solve(*equations), regression)
+
+
+def test_a_stride_keeps_the_regression_of_the_steps_that_it_samples():
+    rng = np.random.default_rng(0)
+    features, rewards = rng.normal(size=(7, 9, 3)), rng.normal(size=(6, 9))
+    going = np.arange(6)[:, None].repeat(9, axis=1) < 5
+    returns = np.cumsum(rewards[::-1], axis=0)[::-1]
+    equations = sampled_equations(features[:-1], rewards, 1.0 * going, features[1:], 1.0 * going, 2)
+    regression = np.linalg.lstsq(features[:-1:2].reshape(-1, 3), returns[::2].ravel())[0]
+    assert np.allclose(np.linalg.solve(*equations), regression)

@@ -25,9 +25,6 @@ class Coordinates(NamedTuple):
         standard = (_columns(observations, self.sources, self.labels) - self.mean) / self.scale
         return np.ascontiguousarray(np.minimum(np.maximum(standard, -_FARTHEST), _FARTHEST))
 
-    def within_limits(self, points: np.ndarray) -> np.ndarray:
-        return np.minimum(np.maximum(points, self.low), self.high)  # np.clip is slower to call
-
     def restored(self, points: np.ndarray, like: np.ndarray) -> np.ndarray:
         """Observations at standardised points, with labels and constants taken from `like`."""
         numbers, observations = np.isnan(self.labels), like.copy()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from protorefine.estimation.local_model import LocalModel
 from protorefine.estimation.regression import Smoother
@@ -14,6 +15,7 @@ from protorefine.estimation.regression import Smoother
 _CAUTION = 0.003  # scales the leak, which grows as gap² + gap⁴
 _MOST_LEAK = 0.2
 _BEYOND = 0.3  # of the squared distance outside the samples' box, where an ending may wait unseen
+_HORIZONS = 0.5  # an episode's mean length; many short ones find the places where a policy stalls
 _RANDOM_SHARE = 0.08  # of actions, so that values are also learned beside the policy's path
 
 
@@ -63,9 +65,13 @@ class Stage(NamedTuple):
     box: np.ndarray  # (2, D) the least and the most of the samples' points
 
     def draw_starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Half at points where real episodes started, and half at those of any sample."""
-        true, others = rng.choice(self.starts, count), rng.choice(self.points, count)
-        return np.where(rng.random((count, 1)) < 0.5, true, others)
+        """Half where real episodes started; the rest at model states or at any sample.
+
+        Samples crowd along the usual path, while model states also cover the ways back to it.
+        """
+        true, seen = rng.choice(self.starts, count), rng.choice(self.points, count)
+        spread, draws = rng.choice(self.model.points, count), rng.random((count, 1))
+        return np.where(draws < 0.5, true, np.where(draws < 0.85, spread, seen))
 
     def step(
         self, actor: Actor, points: np.ndarray, random_share: float, rng: np.random.Generator
@@ -76,36 +82,44 @@ class Stage(NamedTuple):
         value below that, which would make leaving the data a way out.
         """
         model, outlook = self.model, look_ahead(self.model, points)
+        low, high, axes = (
+            model.coordinates.low,
+            model.coordinates.high,
+            model.dynamics.switches.axes,
+        )
         q_values, draws = actor(points, outlook), rng.random((len(points), 2 + len(model.actions)))
         preferences = np.where(draws[:, :1] < random_share, draws[:, 2:], q_values)
         cells = model.among_allowed(points, preferences).argmax(axis=1)
         pairs = np.arange(0, q_values.size, q_values.shape[1]) + cells
-        means, axes = outlook.next_points[pairs], model.dynamics.switches.axes
-        off, on = model.coordinates.low[axes], model.coordinates.high[axes]
-        switched = means[:, axes] > off + (on - off) * rng.random((len(points), len(axes)))
+        next_points = outlook.next_points.take(pairs, axis=0)
+        switched = np.empty((len(points), 0), bool)
+        if len(axes):
+            switched = next_points[:, axes] > rng.uniform(low, high, points.shape)[:, axes]
         errors, gaps = model.nearby_errors(points, cells, switched, draws[:, 1])
-        next_points = model.coordinates.within_limits(means + errors[:, :-1])
-        next_points[:, axes] = np.where(switched, on, off)
-        rewards = outlook.rewards.take(pairs) + errors[:, -1]
+        next_points += errors[:, :-1]
+        if len(axes):
+            next_points[:, axes] = np.where(switched, high[axes], low[axes])
+        rewards, discounts = (
+            outlook.rewards.take(pairs) + errors[:, -1],
+            outlook.discounts.take(pairs),
+        )
         floors = self.floor + model.dynamics.potential(points)[:, 0]
-        beyond = (next_points - next_points.clip(*self.box)) @ model.metric
-        leaks = _CAUTION * gaps * (1 + gaps) + _BEYOND * (beyond**2).sum(axis=1)
-        leaks = np.minimum(leaks, _MOST_LEAK) * (q_values.take(pairs) > floors)
-        discounts = outlook.discounts.take(pairs) * (1 - leaks)
-        return Imagined(points, next_points, rewards + leaks * (floors - rewards), discounts)
+        step = Imagined(points, next_points, rewards, discounts)
+        _confine(*step[1:], q_values.take(pairs), floors, gaps, low, high, self.box, model.metric)
+        return step
 
     def episodes(
         self, actor: Actor, points: np.ndarray, length: int, rng: np.random.Generator
     ) -> tuple[Imagined, np.ndarray, np.ndarray]:
         """`length` steps from each point, whether its episode went on after each, and the ends.
 
-        An episode restarts when it ends, and otherwise after two horizons on average.
+        An episode restarts when it ends, and otherwise at random.
         """
         gamma, steps, going = self.model.gamma, [], []
         restarts = self.draw_starts(length * len(points), rng).reshape(length, *points.shape)
         for fresh, draws in zip(restarts, rng.random((length, len(points))), strict=True):
             steps.append(step := self.step(actor, points, _RANDOM_SHARE, rng))
-            going.append(gamma * draws < (1 + gamma) / 2 * step.discounts)
+            going.append(gamma * draws < gamma ** (1 / _HORIZONS) * step.discounts)
             points = np.where(going[-1][:, None], step.next_points, fresh)
         return Imagined(*map(np.array, zip(*steps, strict=True))), np.array(going), points
 
@@ -126,3 +140,33 @@ class Stage(NamedTuple):
             if weights.sum() < 0.01:
                 break
         return total + weights @ tail(points @ self.model.metric)[:, 0]
+
+
+@njit(cache=True, nogil=True)
+def _confine(
+    next_points: np.ndarray,
+    rewards: np.ndarray,
+    discounts: np.ndarray,
+    q_values: np.ndarray,
+    floors: np.ndarray,
+    gaps: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    box: np.ndarray,
+    metric: np.ndarray,
+) -> None:
+    """In place, hold each next point within the limits, and leak to the floor."""
+    for row in range(len(rewards)):
+        point, leak = next_points[row], _CAUTION * gaps[row] * (1 + gaps[row])
+        for axis in range(len(point)):
+            point[axis] = min(max(point[axis], low[axis]), high[axis])
+        for direction in range(metric.shape[1]):
+            beyond = 0.0
+            for axis in range(len(point)):
+                inside = min(max(point[axis], box[0, axis]), box[1, axis])
+                beyond += (point[axis] - inside) * metric[axis, direction]
+            leak += _BEYOND * beyond * beyond
+        if q_values[row] > floors[row]:
+            leak = min(leak, _MOST_LEAK)
+            rewards[row] += leak * (floors[row] - rewards[row])
+            discounts[row] *= 1 - leak

@@ -28,7 +28,7 @@ def mean_matching_weights(
     return weights
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _tilt(
     states: np.ndarray,
     points: np.ndarray,

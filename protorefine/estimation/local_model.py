@@ -37,7 +37,7 @@ class LocalModel:
     @cached_property
     def own_steps(self) -> Steps:
         """The steps of every model state under every action."""
-        return self.steps(self.observations)
+        return self.steps_from(self.points)
 
     def steps(self, observations: np.ndarray, actions: np.ndarray | None = None) -> Steps:
         """The steps of each observation under its own action, or under all A."""
@@ -79,10 +79,10 @@ class LocalModel:
         self, points: np.ndarray, cells: np.ndarray, switched: np.ndarray, draws: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """For each pair, the error of a neighbour picked by a uniform draw, and the least gap²."""
-        queries = pair_places(np.hstack([points @ self.metric, switched]), cells)
+        queries = pair_places(np.concatenate([points @ self.metric, switched], axis=1), cells)
         rows, squares = nearest(self._outcome_index, queries, _NEIGHBOURS, _SLACK)
         drawn = rows[np.arange(len(rows)), (draws * rows.shape[1]).astype(int)]
-        return self.support.errors[drawn], squares[:, 0]
+        return self.support.errors.take(drawn, axis=0), squares[:, 0].copy()
 
     def among_allowed(self, points: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """(n, A) scores, with -inf for what the nearest state lacks data on, or forbids."""
@@ -122,7 +122,7 @@ class LocalModel:
     @cached_property
     def potentials(self) -> np.ndarray:
         """(S,) Φ at the model states."""
-        return self.dynamics.potential(self.coordinates(self.observations))[:, 0]
+        return self.dynamics.potential(self.points)[:, 0]
 
     @cached_property
     def _errors(self) -> np.ndarray:
@@ -171,9 +171,14 @@ class LocalModel:
         return Actions(self.layout, self.action_limits)
 
     @cached_property
+    def points(self) -> np.ndarray:
+        """(S, D) the model states, standardised."""
+        return self.coordinates(self.observations)
+
+    @cached_property
     def places(self) -> np.ndarray:
         """(S, r) the model states in the metric."""
-        return self.embed(self.observations)
+        return self.points @ self.metric
 
     def _spread(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows, squares = nearest(self._state_index, places, 2 * places.shape[1] + 4, _SLACK)

@@ -60,7 +60,7 @@ def nearest(
     return rows, squares
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, nogil=True, fastmath=True)
 def _search(
     boxes: np.ndarray,
     members: np.ndarray,

@@ -21,7 +21,7 @@ def pair_places(places: np.ndarray, cells: np.ndarray) -> np.ndarray:
     return np.concatenate([places, cells[:, None]], axis=1)
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def outcomes(
     means: np.ndarray,
     cells: np.ndarray,

@@ -20,9 +20,20 @@ def sampled_equations(
     discounts: np.ndarray,
     next_features: np.ndarray,
     lambdas: np.ndarray,
+    stride: int = 1,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A = Σ z_t (φ_t - γ_t φ'_t)ᵀ and b = Σ z_t r_t. λ is 0 at an episode's last step."""
-    traces = eligibility_traces(features, lambdas * discounts).reshape(rewards.size, -1)
-    differences = -discounts[..., None] * next_features
-    differences += features
-    return traces.T @ differences.reshape(traces.shape), traces.T @ rewards.ravel()
+    """A = Σ z_t (φ_t - γ_t φ'_t)ᵀ and b = Σ z_t r_t, for (T, n) steps of n episodes.
+
+    λ is 0 at an episode's last step. The sums are taken in the forward view, each φ_s times the
+    decayed sum of what follows it. Successive φ_s differ little, so every `stride`-th may stand
+    for the others.
+    """
+    length, count = rewards.shape
+    times = np.arange(0, length, stride)
+    sources = np.broadcast_to(np.eye(length)[:, None, times], (length, count, len(times)))
+    reach = eligibility_traces(sources, lambdas * discounts).transpose(1, 2, 0)  # (n, s, t)
+    differences = reach @ features.swapaxes(0, 1)
+    differences -= (reach * discounts.T[:, None]) @ next_features.swapaxes(0, 1)
+    returns = reach @ rewards.T[..., None]
+    kept = length / len(times) * np.concatenate(features[times].swapaxes(0, 1))
+    return kept.T @ differences.reshape(kept.shape), kept.T @ returns.ravel()

@@ -1,0 +1,44 @@
+"""A fit's two threads."""
+
+import threading
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+from protorefine import PrototypeLSPI
+from protorefine.estimation.cores import fitting_threads, shared
+
+
+def test_two_pieces_run_at_once_and_come_back_in_order():
+    meeting = threading.Barrier(2, timeout=30)
+
+    def work(piece):
+        meeting.wait()
+        return -piece
+
+    with threadpool_limits(2), fitting_threads():
+        assert shared(work, [1, 2, 3, 4]) == [-1, -2, -3, -4]
+
+
+def test_a_limit_of_one_thread_is_obeyed():
+    with threadpool_limits(1), fitting_threads():
+        assert shared(lambda _: threading.get_ident(), [1, 2]) == [threading.get_ident()] * 2
+
+
+def test_an_error_reaches_the_caller_and_leaves_no_thread_behind():
+    before = threading.active_count()
+    with pytest.raises(ZeroDivisionError), threadpool_limits(2), fitting_threads():
+        shared(lambda piece: 1 / piece, [1, 0])
+    assert threading.active_count() == before
+    assert shared(abs, [-1, -2]) == [1, 2]
+
+
+def test_a_large_fit_is_the_same_on_one_thread_and_on_two():
+    data = PrototypeLSPI("Pendulum-v1", seed=0, basis="rbf", max_states=300).learn(4100)
+    observations, q_values = data.transitions().observations[::100], []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            agent = PrototypeLSPI("Pendulum-v1", seed=0).fit(data.transitions())
+        q_values.append(agent.q_values(observations))
+    np.testing.assert_array_equal(*q_values)
