@@ -15,7 +15,7 @@ from protorefine.estimation.regression import Smoother
 _CAUTION = 0.003  # scales the leak, which grows as gap² + gap⁴
 _MOST_LEAK = 0.2
 _BEYOND = 0.3  # of the squared distance outside the samples' box, where an ending may wait unseen
-_HORIZONS = 0.5  # an episode's mean length; many short ones find the places where a policy stalls
+_FEW_SAMPLES = 1250
 _RANDOM_SHARE = 0.08  # of actions, so that values are also learned beside the policy's path
 
 
@@ -64,14 +64,19 @@ class Stage(NamedTuple):
     floor: float  # the true value that leaving the data is feared to have
     box: np.ndarray  # (2, D) the least and the most of the samples' points
 
-    def draw_starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Half where real episodes started; the rest at model states or at any sample.
+    @property
+    def roving(self) -> float:
+        """From 1 with few samples to 1/4 with many: how short and scattered the episodes are.
 
-        Samples crowd along the usual path, while model states also cover the ways back to it.
+        Scattered ones find where a policy stalls, before real episodes have; long ones refine it.
         """
+        return min(max(_FEW_SAMPLES / len(self.points), 0.25), 1.0)
+
+    def draw_starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Half where real episodes started; the rest at model states or at any sample."""
         true, seen = rng.choice(self.starts, count), rng.choice(self.points, count)
         spread, draws = rng.choice(self.model.points, count), rng.random((count, 1))
-        return np.where(draws < 0.5, true, np.where(draws < 0.85, spread, seen))
+        return np.where(draws < 0.5, true, np.where(draws < 0.5 + 0.35 * self.roving, spread, seen))
 
     def step(
         self, actor: Actor, points: np.ndarray, random_share: float, rng: np.random.Generator
@@ -113,13 +118,13 @@ class Stage(NamedTuple):
     ) -> tuple[Imagined, np.ndarray, np.ndarray]:
         """`length` steps from each point, whether its episode went on after each, and the ends.
 
-        An episode restarts when it ends, and otherwise at random.
+        An episode restarts when it ends, and otherwise after half a horizon to two on average.
         """
         gamma, steps, going = self.model.gamma, [], []
         restarts = self.draw_starts(length * len(points), rng).reshape(length, *points.shape)
         for fresh, draws in zip(restarts, rng.random((length, len(points))), strict=True):
             steps.append(step := self.step(actor, points, _RANDOM_SHARE, rng))
-            going.append(gamma * draws < gamma ** (1 / _HORIZONS) * step.discounts)
+            going.append(gamma * draws < gamma ** (2 * self.roving) * step.discounts)
             points = np.where(going[-1][:, None], step.next_points, fresh)
         return Imagined(*map(np.array, zip(*steps, strict=True))), np.array(going), points
 

@@ -16,6 +16,7 @@ from protorefine.estimation.metric import (
     plain_metric,
     predictable_directions,
     whitening,
+    with_steered,
 )
 from protorefine.estimation.neighbours import build_index, nearest, spread_out
 from protorefine.estimation.samples import Layout, Samples
@@ -112,7 +113,8 @@ def _next_metric(
     _, errors, usual, _ = fit_motion(going, going.outcomes(), metric, _PROBE_CENTRES, rng)
     usual = (usual / usual.mean() if len(usual) else usual)[:, None]  # jolts are not noise
     changes, errors = usual * (going.next_points - going.points), usual * errors[:, :-1]
-    directions, trust = predictable_directions(changes @ axes, errors @ axes)
+    predictable = predictable_directions(changes @ axes, errors @ axes)
+    directions, trust = with_steered(*predictable, going.points @ axes, going.codes, changes @ axes)
     points, places, rewards = data.points @ axes, data.places(metric), data.rewards[:, None]
     targets = rewards if behaviour is None else np.hstack([rewards, behaviour])
     effects = local_effects(points, data.codes, targets, places, rng)

@@ -2,7 +2,7 @@
 
 Two kinds of direction count. Those along which the reward or the next state's prototype
 features change: this is Eq. 6, linearised. And, more weakly, those whose future can be
-predicted, since they may matter later, when a reward or a wall is first met. A direction that
+predicted or steered, since they may matter later, when a reward or a wall is first met. A direction that
 is unpredictable and changes nothing is noise, and is dropped.
 """
 
@@ -19,6 +19,7 @@ _SHRINK = 0.3  # a direction with less variance than about this is not stretched
 _SIGNIFICANCE = 6.0  # times what chance would give, for an unpredictable direction to be kept
 _SECOND_LOOK = 8.0  # times as much again, for an effect on the reward alone
 _LEAST_EFFECT = 0.2  # its least size, beside the strongest
+_STEERING = 3.0  # times what chance would give, for the actions' push to count
 _PROBES = 100
 _MAX_WHITENED = 64
 
@@ -54,8 +55,39 @@ def predictable_directions(
     """
     identity = np.eye(changes.shape[1])
     ratios, directions = eigh(_covariance(errors), 0.25 * _covariance(changes) + 0.04 * identity)
-    trust = np.clip((1.4 - ratios) / 0.7, 0, 1)
-    return np.linalg.qr(directions)[0], trust if trust[0] > 0 else np.ones(len(trust))
+    return np.linalg.qr(directions)[0], np.clip((1.4 - ratios) / 0.7, 0, 1)
+
+
+def with_steered(
+    directions: np.ndarray,
+    trust: np.ndarray,
+    points: np.ndarray,
+    codes: np.ndarray,
+    changes: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same, but fully trusting the doubtful directions along which actions clearly push.
+
+    A state blown about by gusts is no more predictable than noise, but noise ignores the actions.
+    If no direction has earned any trust, all get it.
+    """
+    doubtful, known = directions[:, trust < 1], np.column_stack([np.ones(len(points)), points])
+    both = np.hstack([codes, changes @ doubtful])
+    both -= known @ np.linalg.lstsq(known, both)[0]  # a policy's actions also tell of the state
+    choices, moves = np.split(both, [codes.shape[1]], axis=1)
+    slopes, _, rank, _ = np.linalg.lstsq(choices, moves, rcond=1e-6)
+    pushes, width = choices @ slopes, doubtful.shape[1]
+    freedom = len(points) - known.shape[1] - rank
+    if width and freedom > 4 * width:
+        noise = (moves - pushes).T @ (moves - pushes) / freedom + 1e-12 * np.eye(width)
+        ratios, steered = eigh(pushes.T @ pushes, noise)
+        # Chance alone would give a largest ratio of about (√width + √rank)².
+        clear = ratios > _STEERING * (np.sqrt(width) + np.sqrt(rank)) ** 2
+        if clear.any():
+            old = directions * trust
+            prior = np.hstack([old, doubtful @ np.linalg.qr(steered[:, clear])[0]])
+            squares, directions = np.linalg.eigh(prior @ prior.T)
+            trust = np.sqrt(np.clip(squares.round(9), 0, 1))
+    return directions, trust if trust.any() else np.ones(len(trust))
 
 
 def local_effects(
