@@ -3,7 +3,7 @@
 #
 #   scripts/reproduce_results.sh PART... [OPTION...]
 #
-# Parts: ours, lander, short, controls, bases, sb3, sac; none only rebuilds the tables and figure.
+# Parts: ours, lander, controls, final, harder, sb3, sac; none only rebuilds the tables and figure.
 # Options go to `protorefine compare`. Runs saved under docs/results are kept unless --redo is
 # given, so after a change to the agent, redo all parts but sb3 and sac.
 set -euo pipefail
@@ -20,7 +20,7 @@ rotated=protorefine/RotatedNoisyPendulum-v0
 parts=()
 while [[ $# -gt 0 && $1 != -* ]]; do
   case $1 in
-    ours | lander | short | controls | bases | sb3 | sac) parts+=("$1") ;;
+    ours | lander | controls | final | harder | sb3 | sac) parts+=("$1") ;;
     *) echo "Unknown part '$1': see the top of $0." >&2 && exit 2 ;;
   esac
   shift
@@ -34,56 +34,55 @@ compare() {
   [[ $status -le 1 ]] || exit "$status"
 }
 
+# Every budget is three times the steps in which the task should be solved.
 ours() {
   compare --algos protorefine --seeds 10 \
     --env CartPole-v1 Pendulum-v1 "$noisy_cartpole" "$noisy_pendulum" Acrobot-v1 MountainCar-v0 \
-    -n    4500        4500        10500             7500              21000      21000
+    -n    1200        1200        3000              2400              6000       7500
   compare --algos protorefine --seeds 10 \
     --env FrozenLake-v1 FrozenLake8x8-v1 CliffWalking-v1 Taxi-v4 MountainCarContinuous-v0 "$rotated" \
-    -n    9000          135000           1800            42000   6000                     9000
+    -n    4500          60000            900             18000   6000                     9000
   compare --algos protorefine --seeds 10 --env MiniGrid-DoorKey-5x5-v0 -n 30000 \
     --gym-packages minigrid --env-wrapper minigrid.wrappers.ImgObsWrapper
 }
 
 lander() {
-  compare --algos protorefine --seeds 10 --env LunarLander-v3 -n 25000
+  compare --algos protorefine --seeds 10 --env LunarLander-v3 -n 75000
 }
 
-# Three times the goals' steps, where `ours` runs for longer.
-short() {
-  folder=$folder/short compare --algos protorefine --seeds 10 \
-    --env CartPole-v1 Pendulum-v1 "$noisy_cartpole" "$noisy_pendulum" Acrobot-v1 MountainCar-v0 \
-    -n    1200        1200        3000              2400              6000       7500
-  folder=$folder/short compare --algos protorefine --seeds 10 \
-    --env FrozenLake-v1 FrozenLake8x8-v1 CliffWalking-v1 Taxi-v4 \
-    -n    4500          60000            900             18000
+controls() {
+  local tasks=(--env MountainCar-v0 "$noisy_cartpole" "$noisy_pendulum" -n 7500 3000 2400)
+  compare --algos tabular no-metric --seeds 5 "${tasks[@]}"
+  compare --algos prototypes krylov fourier rbf --seeds 2 "${tasks[@]}"
+  compare --algos no-masks --seeds 5 --env Taxi-v4 -n 18000
+}
+
+final() {
+  folder=$folder/final compare --algos protorefine --seeds 5 -n 20000 \
+    --env CartPole-v1 MountainCar-v0 Acrobot-v1 Pendulum-v1
+}
+
+harder() {
+  local folder=$folder/harder ours=(--algos protorefine --seeds 5)
+  compare "${ours[@]}" --env "$noisy_cartpole" "$noisy_pendulum" -n 5000 --env-kwargs channels:32
+  compare "${ours[@]}" --env protorefine/PuddleWorld-v0 CliffWalkingSlippery-v1 \
+    -n 6000 20000 --target -26 -70
+  compare "${ours[@]}" --env Taxi-v4 -n 40000 --target 3.5 --env-kwargs is_rainy:True
+  compare "${ours[@]}" --env protorefine/InvertedPendulum-v0 -n 1200 --target -0.05 \
+    --final-episodes 20
+}
+
+sb3() {
+  local until=(-n 120000 --stop-at-target)
+  compare --algos ppo --seeds 10 "${until[@]}" --env CartPole-v1 "$noisy_cartpole" Acrobot-v1
+  compare --algos ppo --seeds 3 "${until[@]}" --env FrozenLake-v1 Taxi-v4
+  compare --algos sac --seeds 3 "${until[@]}" --env Pendulum-v1 "$noisy_pendulum"
+  compare --algos dqn --seeds 3 "${until[@]}" --env MountainCar-v0 LunarLander-v3
 }
 
 # The Zoo's whole run, for the final return.
 sac() {
-  folder=$folder/sac compare --algos sac --seeds 1 --env Pendulum-v1 -n 20000
-}
-
-on_control_tasks() {
-  compare --algos "$@" \
-    --env MountainCar-v0 "$noisy_cartpole" "$noisy_pendulum" \
-    -n    21000          10500             7500
-}
-
-controls() {
-  on_control_tasks tabular no-metric --seeds 5
-  compare --algos no-masks --seeds 5 --env Taxi-v4 -n 42000
-}
-
-bases() {
-  on_control_tasks prototypes krylov fourier rbf --seeds 2
-}
-
-sb3() {
-  local until=(--seeds 3 -n 120000 --stop-at-target)
-  compare --algos ppo "${until[@]}" --env CartPole-v1 "$noisy_cartpole" Acrobot-v1 FrozenLake-v1 Taxi-v4
-  compare --algos sac "${until[@]}" --env Pendulum-v1 "$noisy_pendulum"
-  compare --algos dqn "${until[@]}" --env MountainCar-v0 LunarLander-v3
+  folder=$folder/final compare --algos sac --seeds 1 --env Pendulum-v1 -n 20000
 }
 
 for part in ${parts[@]+"${parts[@]}"}; do "$part"; done

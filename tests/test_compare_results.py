@@ -195,6 +195,15 @@ def test_seeds_from_different_versions_are_pointed_out(second, note):
     assert row.get("Notes") == note
 
 
+@pytest.mark.parametrize(("theirs", "ratio"), [("A", "2x"), ("B", "2x (different processors)")])
+def test_a_cpu_ratio_between_different_processors_is_marked(theirs, ratio):
+    runs = [run("protorefine", 0, 100), run("ppo", 0, 200)]
+    for saved, processor in zip(runs, ["A", theirs], strict=True):
+        saved.result.machine["cpu"] = processor
+    (row,) = rows(tables.headline_table(statistics.by_task(runs)))
+    assert (row["Steps, SB3 / ours"], row["CPU, SB3 / ours"]) == ("2x", ratio)
+
+
 def test_a_miss_shows_what_the_misses_spent():
     half = [run("ppo", 0, 100), run("ppo", 1, math.inf)]
     table = tables.summary_table(statistics.by_task([*half, crash("sac", 0)])["Toy-v0"])

@@ -153,7 +153,12 @@ def _ratio(ours: Series, rivals: Sequence[Series], cost: Cost) -> str:
     ratio = ratio_to_best_baseline(ours, rivals, cost)
     if ratio is None:
         return NOTHING
-    return f"{'over ' if ratio.is_bound else ''}{_three_digits(ratio.value)}x"
+    results = [
+        result for one in (ours, best_baseline(rivals, cost)) if one for result in one.results
+    ]
+    processors = {result.machine.get("cpu") for result in results if result.machine}
+    doubt = " (different processors)" if cost == "cpu_seconds" and len(processors) > 1 else ""
+    return f"{'over ' if ratio.is_bound else ''}{_three_digits(ratio.value)}x{doubt}"
 
 
 def _cost(series: Series, cost: Cost) -> str:
