@@ -56,7 +56,7 @@ def rehearsed(
     history = _improved(stage, _basis(stage, rng), *known, rounds, shape, rng)
     candidates = history[::-_TRIAL_INTERVAL] if len(samples) > _SETTLED else history[-1:]
     # Some trials start at model states: smooth values are least sure at the data's edges.
-    edges = rng.choice(model.points, shape[1] // 2)
+    edges = rng.choice(model.points, int(stage.roving * shape[1] / 2))
     starts, seed = np.vstack([rng.choice(stage.starts, shape[1] // 4), edges]), rng.integers(2**63)
 
     def trial(actor: Actor) -> float:

@@ -7,6 +7,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from protorefine import PrototypeLSPI
+from protorefine.agents import rehearsal
 from protorefine.estimation.cores import fitting_threads, shared
 
 
@@ -26,6 +27,18 @@ def test_a_limit_of_one_thread_is_obeyed():
         assert shared(lambda _: threading.get_ident(), [1, 2]) == [threading.get_ident()] * 2
 
 
+def test_a_fit_in_another_thread_stays_there():
+    def fit():
+        with fitting_threads():
+            used.extend(shared(lambda _: threading.current_thread(), [1, 2]))
+
+    used, thread = [], threading.Thread(target=fit)
+    with threadpool_limits(2):
+        thread.start()
+        thread.join()
+    assert used == [thread, thread]
+
+
 def test_an_error_reaches_the_caller_and_leaves_no_thread_behind():
     before = threading.active_count()
     with pytest.raises(ZeroDivisionError), threadpool_limits(2), fitting_threads():
@@ -34,11 +47,18 @@ def test_an_error_reaches_the_caller_and_leaves_no_thread_behind():
     assert shared(abs, [-1, -2]) == [1, 2]
 
 
-def test_a_large_fit_is_the_same_on_one_thread_and_on_two():
-    data = PrototypeLSPI("Pendulum-v1", seed=0, basis="rbf", max_states=300).learn(4100)
-    observations, q_values = data.transitions().observations[::100], []
-    for threads in (1, 2):
-        with threadpool_limits(threads):
-            agent = PrototypeLSPI("Pendulum-v1", seed=0).fit(data.transitions())
-        q_values.append(agent.q_values(observations))
-    np.testing.assert_array_equal(*q_values)
+def test_a_large_rehearsal_is_the_same_on_one_thread_and_on_two(monkeypatch):
+    learner = PrototypeLSPI("Pendulum-v1", seed=0, basis="rbf", max_states=300).learn(4100)._learner
+    results = {1: [], 2: []}
+
+    def recorded(work, pieces):
+        assert len(pieces) > 1
+        results[threads].append(shared(work, pieces))
+        return results[threads][-1]
+
+    monkeypatch.setattr(rehearsal, "shared", recorded)
+    for threads in results:
+        with threadpool_limits(threads), fitting_threads():
+            rehearsal.rehearsed(learner._policy, None, learner.samples, np.random.default_rng(0))
+    assert results[1]
+    np.testing.assert_equal(results[1], results[2])

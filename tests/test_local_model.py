@@ -288,3 +288,30 @@ def test_imagined_steps_past_the_samples_range_are_feared(rng):
     points = stage.model.coordinates(np.array([[0.5], [0.99]]))
     inside, outside = stage.step(always(1), points, 0.0, rng).discounts
     assert inside == pytest.approx(0.9, abs=1e-3) and outside < 0.895
+
+
+@pytest.mark.parametrize("foresight", [1, 6])
+def test_a_small_chance_of_a_costly_latch_is_feared(foresight, rng):
+    """Action 1 pays 1, and one time in five sets a latch worth -6 / 0.3: its Q is -1.8, not 0."""
+    place, latched = rng.uniform(-1, 1, (1500, 2)), rng.random(1500) < 0.3
+    actions = rng.integers(2, size=1500)
+    moved = 0.9 * place + 0.3 * rng.normal(size=place.shape)
+    after = np.c_[moved, latched | ((actions == 1) & (rng.random(1500) < 0.2))]
+    rewards = np.where(latched, -6.0, actions)
+    policy = policy_of(fitted(np.c_[place, latched], actions, rewards, after, gamma=0.7))
+    assert policy.smooth
+    q_values = replace(policy, foresight=foresight).q_values(np.c_[place[:200], np.zeros(200)])
+    assert q_values.argmax(axis=1).mean() < 0.2
+
+
+def test_values_count_on_no_forbidden_action_ahead(rng):
+    """Only past 0.8 may an action stay put and earn 2, and no path from -0.2 is there in time."""
+    before = rng.uniform(-1, 1, 800)
+    actions = (rng.random((800, 3)) * np.c_[np.ones((800, 2)), before > 0.8]).argmax(axis=1)
+    after = np.where(actions == 2, before, 0.9 * before + 0.2 * actions - 0.1)
+    masks = [np.c_[np.ones((800, 2), bool), place > 0.8] for place in (before, after)]
+    rewards = 2.0 * (actions == 2) - 0.3 * before
+    agent = fitted(before[:, None], actions, rewards, after[:, None], masks=masks, gamma=0.7)
+    assert policy_of(agent).smooth
+    # Going left for ever passes -1 + 0.8 × 0.9ᵗ; the prize, 18 steps away, is worth under 0.02.
+    assert agent.q_values([-0.2])[0] == pytest.approx(0.3 * (1 / 0.3 - 0.8 / 0.37), abs=0.1)

@@ -1,6 +1,7 @@
 """Sharing a fit's work between two cores, without changing its results."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -20,9 +21,11 @@ def fitting_threads() -> Iterator[None]:
     """One BLAS thread, and two threads for `shared` unless the user has limited BLAS to one.
 
     The matrices are small: BLAS's own threads only spin, and would make results depend on cores.
+    A fit outside the main thread keeps to its own: its caller already shares out the cores.
     """
     blas = _blas()
     several = any(library.num_threads > 1 for library in blas.lib_controllers)
+    several &= threading.current_thread() is threading.main_thread()
     # A pool that outlived the fit would be dead in a forked process. Its threads start on demand.
     with blas.limit(limits=1), ThreadPoolExecutor(2) as pool:
         token = _pool.set(pool if several else None)

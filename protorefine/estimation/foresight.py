@@ -6,6 +6,7 @@ from numba import njit
 from protorefine.estimation.dynamics import Packed, forecast
 from protorefine.estimation.local_model import LocalModel
 from protorefine.estimation.regression import Smoother, evaluate
+from protorefine.estimation.switches import branches
 
 _MOST_FORECASTS = 200  # for one observation; each step past the first takes A²
 
@@ -15,10 +16,12 @@ def foreseen_values(
 ) -> np.ndarray:
     """(n, A) Q = the mean over k ≤ `steps` of Σ_{t<k} γᵗ R_t + γᵏ V(x_k) - Φ(x₀).
 
-    Each path starts with its action, goes on greedily, and follows the model's mean.
+    Each path starts with its action, goes on greedily, and follows the model's mean. Where a switch
+    may flip it follows the likeliest setting, and the others are paid their V at once.
     """
     codes, bounds = model.actions.grid_codes, model.coordinates
-    steps = min(steps, 1 + _MOST_FORECASTS // len(codes) ** 2)
+    # A path knows nothing of masks, so where they might bind it stops at the action asked about.
+    steps = 1 if model.restricted else min(steps, 1 + _MOST_FORECASTS // len(codes) ** 2)
     dynamics, gamma = model.dynamics, model.gamma
     unshaped = _foresee(
         dynamics.packed, bounds.low, bounds.high, model.metric, values, codes, points, gamma, steps
@@ -48,8 +51,14 @@ def _foresee(
     for step in range(steps):
         origins, choices = (ends, count) if step else (points, 1)
         next_points, rewards, going = forecast(dynamics, low, high, origins, codes, count)
+        next_points, pairs, chances = branches(dynamics.switches, low, high, next_points)
         places = np.dot(next_points, metric)
         ahead = evaluate(values.projection, values.centres, values.weights, places)
+        for branch in range(len(rewards), len(pairs)):
+            pair = pairs[branch]
+            rewards[pair] += gamma * going[pair] * chances[branch] * ahead[branch, 0]
+        for pair in range(len(rewards)):
+            going[pair] *= chances[pair]
         for path in range(paths):
             best, most = 0, -np.inf
             for pair in range(path * choices, (path + 1) * choices):

@@ -11,6 +11,7 @@ from numba import njit
 
 from protorefine.estimation.local_model import LocalModel
 from protorefine.estimation.regression import Smoother
+from protorefine.estimation.switches import branches
 
 _CAUTION = 0.003  # scales the leak, which grows as gap² + gap⁴
 _MOST_LEAK = 0.2
@@ -23,13 +24,16 @@ class Outlook(NamedTuple):
     """The mean step from each of n points under each of A actions."""
 
     next_points: np.ndarray  # (n·A, D)
-    next_places: np.ndarray  # (n·A, r)
+    places: np.ndarray  # (b, r) of the branches, one for each likely setting of the switches
+    pairs: np.ndarray  # (b,) whose branch each is
+    chances: np.ndarray  # (b,)
     rewards: np.ndarray  # (n, A)
     discounts: np.ndarray  # (n, A) γ times the chance of going on
 
     def backup(self, values: Smoother) -> np.ndarray:
         """(n, A) R + γ V(x'), for a smooth function of the place."""
-        return self.rewards + self.discounts * values(self.next_places).reshape(self.rewards.shape)
+        ahead = np.bincount(self.pairs, self.chances * values(self.places)[:, 0])
+        return self.rewards + self.discounts * ahead.reshape(self.rewards.shape)
 
 
 class Imagined(NamedTuple):
@@ -46,10 +50,16 @@ Actor = Callable[[np.ndarray, Outlook], np.ndarray]
 
 
 def look_ahead(model: LocalModel, points: np.ndarray) -> Outlook:
-    forecast = model.dynamics.each(model.coordinates, points, model.actions.grid_codes)
+    dynamics, bounds = model.dynamics, model.coordinates
+    forecast = dynamics.each(bounds, points, model.actions.grid_codes)
+    ends, pairs, chances = branches(
+        dynamics.packed.switches, bounds.low, bounds.high, forecast.next_points
+    )
     return Outlook(
         forecast.next_points,
-        forecast.next_points @ model.metric,
+        ends @ model.metric,
+        pairs,
+        chances,
         forecast.rewards.reshape(-1, len(model.actions)),
         model.gamma * forecast.going.reshape(-1, len(model.actions)),
     )

@@ -114,6 +114,11 @@ class LocalModel:
         mixed = np.ptp(cells[neighbours], axis=1) > 0
         return index if mixed.mean() < _MIXED_ABOVE else None
 
+    @property
+    def restricted(self) -> bool:
+        """Whether any model state forbids an action, or lacks data on one."""
+        return self._usable is not None
+
     @cached_property
     def _usable(self) -> np.ndarray | None:
         usable = self.allowed & ~self.unsupported(self.places)

@@ -2,8 +2,8 @@
 
 Two kinds of direction count. Those along which the reward or the next state's prototype
 features change: this is Eq. 6, linearised. And, more weakly, those whose future can be
-predicted or steered, since they may matter later, when a reward or a wall is first met. A direction that
-is unpredictable and changes nothing is noise, and is dropped.
+predicted or steered, since they may matter later, when a reward or a wall is first met. A
+direction that is unpredictable and changes nothing is noise, and is dropped.
 """
 
 from typing import NamedTuple

@@ -6,12 +6,14 @@ A smooth fit would move them a little at every step. Here each has a chance of b
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from protorefine.estimation.coordinates import Coordinates
 
 _MOST_SWITCHES = 4
 _FEWEST_FLIPS = 2
 _MOST_ZOOM = 10.0
+_LEAST_CHANCE = 0.005  # of a setting that is followed up
 _MOST_FLIPPING = 0.2  # share of steps; past it a flag is a passing cue, not a regime
 
 
@@ -46,3 +48,35 @@ def find_switches(
     on = points[:, axes] == coordinates.high[axes]
     settings, counts = np.unique(on, axis=0, return_counts=True)
     return Switches(axes, settings[counts.argmax()])
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def branches(
+    switches: np.ndarray, low: np.ndarray, high: np.ndarray, means: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The points that n forecast `means` stand for, each one's row among those, and its chance.
+
+    A switch is never half on, so a value read at its mean would miss the risk of a flip. The
+    first n points have the likeliest settings. `switches` are those of a packed model.
+    """
+    count, width = means.shape
+    most = count << len(switches)
+    points, rows, chances = np.empty((most, width)), np.empty(most, np.int64), np.empty(most)
+    size = 0
+    for flips in range(1 << len(switches)):
+        for row in range(count):
+            chance = 1.0
+            for axis in range(width):
+                points[size, axis] = means[row, axis]
+            for turn in range(len(switches)):
+                axis = switches[turn, 0]
+                share = (means[row, axis] - low[axis]) / (high[axis] - low[axis])
+                on = (share > 0.5) != (flips >> turn & 1)
+                points[size, axis] = high[axis] if on else low[axis]
+                chance *= share if on else 1 - share
+            if flips == 0:
+                rows[row], chances[row], size = row, 1.0, size + 1
+            elif chance > _LEAST_CHANCE:
+                rows[size], chances[size], size = row, chance, size + 1
+                chances[row] -= chance
+    return points[:size], rows[:size], chances[:size]
