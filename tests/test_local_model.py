@@ -315,3 +315,12 @@ def test_values_count_on_no_forbidden_action_ahead(rng):
     assert policy_of(agent).smooth
     # Going left for ever passes -1 + 0.8 × 0.9ᵗ; the prize, 18 steps away, is worth under 0.02.
     assert agent.q_values([-0.2])[0] == pytest.approx(0.3 * (1 / 0.3 - 0.8 / 0.37), abs=0.1)
+
+
+def test_no_place_beside_a_pit_pays_more_than_the_plateau_around_it(rng):
+    before, actions = rng.uniform(-1, 1, (1000, 2)), rng.integers(2, size=1000)
+    after = before + np.where(actions[:, None], (0.1, 0), (0, 0.1))
+    rewards = -1 - 200 * np.maximum(0.25 - np.linalg.norm(after, axis=1), 0)
+    model = policy_of(fitted(before, actions, rewards, after)).model
+    paid = model.steps(rng.uniform(-0.5, 0.5, (2000, 2))).rewards
+    assert paid.max() == pytest.approx(-1) and paid.min() < -20

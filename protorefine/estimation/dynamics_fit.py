@@ -20,6 +20,7 @@ _ACTION_WIDTH = 6.0
 _BEFORE_ENDING = 0.3  # for an ending, where a step starts counts less than where it leads
 _FEWEST_CENTRES, _MOST_CENTRES = 60, 200
 _REWEIGHTINGS = 2
+_PLATEAU = 0.5  # share of the steps
 _OUTLIER = 3.0  # times the median error
 
 
@@ -53,8 +54,13 @@ def fit_dynamics(
 def misses(dynamics: Dynamics, coordinates: Coordinates, data: Standardised) -> np.ndarray:
     """(n, D + 1) errors in the next point and the reward; zero for a step that ended."""
     forecast = dynamics.endless()(coordinates, data.points, data.codes)
+    paid = data.rewards[~data.terminated]
+    # Added to a plateau of best rewards, errors from its edge would invent places that pay more.
+    plateau = (paid == paid.max(initial=-np.inf)).sum() > _PLATEAU * len(paid)
     # A potential's errors cancel along a real episode, but would not if drawn afresh.
-    rewards = (data.rewards - forecast.rewards) * (not dynamics.potential.weights.any())
+    rewards = (data.rewards - forecast.rewards) * (
+        not (plateau or dynamics.potential.weights.any())
+    )
     errors = np.column_stack([data.next_points - forecast.next_points, rewards])
     return errors * ~data.terminated[:, None]
 
