@@ -3,7 +3,7 @@
 #
 #   scripts/reproduce_results.sh PART... [OPTION...]
 #
-# Parts: ours, lander, controls, final, harder, sb3, sac; none only rebuilds the tables and figure.
+# Parts: ours, lander, controls, final, harder, timing, sb3, sac; none only rebuilds the reports.
 # Options go to `protorefine compare`. Runs saved under docs/results are kept unless --redo is
 # given, so after a change to the agent, redo all parts but sb3 and sac.
 set -euo pipefail
@@ -20,7 +20,7 @@ rotated=protorefine/RotatedNoisyPendulum-v0
 parts=()
 while [[ $# -gt 0 && $1 != -* ]]; do
   case $1 in
-    ours | lander | controls | final | harder | sb3 | sac) parts+=("$1") ;;
+    ours | lander | controls | final | harder | timing | sb3 | sac) parts+=("$1") ;;
     *) echo "Unknown part '$1': see the top of $0." >&2 && exit 2 ;;
   esac
   shift
@@ -80,13 +80,22 @@ sb3() {
   compare --algos dqn --seeds 3 "${until[@]}" --env MountainCar-v0 LunarLander-v3
 }
 
+# Both sides in turn, seed by seed, so that they meet the same load.
+timing() {
+  local folder=$folder/timing until=(-n 120000 --stop-at-target)
+  compare --algos protorefine ppo --seeds 10 "${until[@]}" --env Acrobot-v1
+  compare --algos protorefine sac --seeds 5 "${until[@]}" --env "$noisy_pendulum"
+}
+
 # The Zoo's whole run, for the final return.
 sac() {
   folder=$folder/final compare --algos sac --seeds 1 --env Pendulum-v1 -n 20000
 }
 
 for part in ${parts[@]+"${parts[@]}"}; do "$part"; done
-[[ ${#parts[@]} -gt 0 ]] || compare --report-only
+if [[ ${#parts[@]} -eq 0 ]]; then
+  for inner in '' /final /harder /timing; do folder=$folder$inner compare --report-only; done
+fi
 
 prose=$(awk -v marker="$marker" '$0 == marker { exit } { print }' "$page")
 printf '%s\n\n%s\n\n%s\n' "$prose" "$marker" "$(cat "$folder/summary.md")" > "$page"
