@@ -66,14 +66,17 @@ def rehearsed(
         q_values = model.steps_from(points).backup(policy.values, model.gamma)
         return q_values.reshape(len(points), -1) + model.dynamics.potential(points)
 
+    def promise() -> float:
+        claim = on_states(starts).max(axis=1).mean()
+        if model.metric.shape[1] <= _FEW_DIMENSIONS:
+            return claim
+        return (claim + stage.floor + model.dynamics.potential(starts).mean()) / 2
+
     earned = shared(trial, [_greedy(values) for values in candidates])
     # Smooth values steer more steadily than short trials can show, so they win a near tie.
     to_beat = max(earned) + policy.stakes.scale
     # The finite model's trial is slow. It is spared if it lost last time and now promises less.
-    promise = on_states(starts).max(axis=1).mean()
-    if model.metric.shape[1] > _FEW_DIMENSIONS:
-        promise = (promise + stage.floor + model.dynamics.potential(starts).mean()) / 2
-    beaten = previous and previous.smooth and to_beat >= promise
+    beaten = previous and previous.smooth and to_beat >= promise()
     if not beaten and trial(on_states) > to_beat:
         return policy
     return replace(policy, smooth=candidates[np.argmax(earned)])

@@ -69,6 +69,12 @@ def episode(env: gym.Env, policy: Policy, seed: int) -> Iterator[tuple]:
         observation, ended = following, terminated or truncated
 
 
+def recorded(env: gym.Env, policy: Policy, length: int, seed: int) -> Transitions:
+    # Reset seeds that no other log and no test episode uses.
+    steps = (step for reset in count(10**6 * (seed + 1)) for step in episode(env, policy, reset))
+    return Transitions(*map(np.array, zip(*islice(steps, length), strict=True)))
+
+
 def mean_return(env: gym.Env, policy: Policy, gamma: float = 1.0) -> float:
     rewards = ([step[2] for step in episode(env, policy, seed)] for seed in TEST_SEEDS)
     return float(np.mean([gamma ** np.arange(len(paid)) @ paid for paid in rewards]))
@@ -77,9 +83,7 @@ def mean_return(env: gym.Env, policy: Policy, gamma: float = 1.0) -> float:
 def fitted_agent(task: str, share: float, seed: int) -> PrototypeLSPI:
     env = gym.make(task)
     policy = with_random_actions(controller(task), env, share, seed)
-    # Reset seeds that no other log and no test episode uses.
-    steps = (step for reset in count(10**6 * (seed + 1)) for step in episode(env, policy, reset))
-    data = Transitions(*map(np.array, zip(*islice(steps, LOG_STEPS[task]), strict=True)))
+    data = recorded(env, policy, LOG_STEPS[task], seed)
     spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
     return PrototypeLSPI(**spaces, gamma=GAMMA, seed=seed).fit(data)
 

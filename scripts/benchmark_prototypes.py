@@ -6,17 +6,16 @@ eight noise channels. docs/results.md has the table.
 
 import argparse
 from collections.abc import Callable
-from itertools import count, islice
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from benchmark_logged_data import episode
+from benchmark_logged_data import TEST_SEEDS, recorded
 from reproduce_published import print_table
 from scipy.stats import t as student
 from threadpoolctl import threadpool_limits
 
-from protorefine import PrototypeLSPI, Transitions
+from protorefine import PrototypeLSPI
 from protorefine.agents.evaluation import run_episodes
 from protorefine.cli.options import at_least
 from protorefine.envs.noise import NoiseChannels
@@ -24,7 +23,6 @@ from protorefine.envs.noise import NoiseChannels
 Reward = Callable[[np.ndarray], np.ndarray]  # of the observation that a step leads to
 
 BASES = ("refined", "tabular")
-TEST_SEEDS = range(10_000, 10_020)
 FIELD_STEPS = 40
 SOURCES = np.array([(0.2, 0.2), (0.8, 0.3), (0.3, 0.8)])
 
@@ -82,11 +80,7 @@ def paired_returns(case: Case, seed: int) -> list[float]:
     """The mean test return of each basis, from one log."""
     env, later = case.make(), case.later_reward
     env.action_space.seed(seed)
-    resets = count(10**6 * (seed + 1))
-    steps = (
-        row for reset in resets for row in episode(env, lambda _: env.action_space.sample(), reset)
-    )
-    data = Transitions(*map(np.array, zip(*islice(steps, case.steps), strict=True)))
+    data = recorded(env, lambda _: env.action_space.sample(), case.steps, seed)
     envs = [(field(later) if later else case.make)() for _ in TEST_SEEDS]
     returns = []
     for basis in BASES:
