@@ -3,7 +3,8 @@
 #
 #   scripts/reproduce_results.sh PART... [OPTION...]
 #
-# Parts: ours, lander, controls, final, harder, timing, sb3, sac; none only rebuilds the reports.
+# Parts: ours (or short), lander, controls, bases, final, harder, timing, sb3, sac.
+# With none, it only rebuilds the reports.
 # Options go to `protorefine compare`. Runs saved under docs/results are kept unless --redo is
 # given, so after a change to the agent, redo all parts but sb3 and sac.
 set -euo pipefail
@@ -20,7 +21,8 @@ rotated=protorefine/RotatedNoisyPendulum-v0
 parts=()
 while [[ $# -gt 0 && $1 != -* ]]; do
   case $1 in
-    ours | lander | controls | final | harder | timing | sb3 | sac) parts+=("$1") ;;
+    short) parts+=(ours) ;;
+    ours | lander | controls | bases | final | harder | timing | sb3 | sac) parts+=("$1") ;;
     *) echo "Unknown part '$1': see the top of $0." >&2 && exit 2 ;;
   esac
   shift
@@ -50,11 +52,19 @@ lander() {
   compare --algos protorefine --seeds 10 --env LunarLander-v3 -n 75000
 }
 
+on_control_tasks() {
+  compare --algos "$@" \
+    --env MountainCar-v0 "$noisy_cartpole" "$noisy_pendulum" \
+    -n    7500           3000              2400
+}
+
 controls() {
-  local tasks=(--env MountainCar-v0 "$noisy_cartpole" "$noisy_pendulum" -n 7500 3000 2400)
-  compare --algos tabular no-metric --seeds 5 "${tasks[@]}"
-  compare --algos prototypes krylov fourier rbf --seeds 2 "${tasks[@]}"
+  on_control_tasks tabular no-metric --seeds 5
   compare --algos no-masks --seeds 5 --env Taxi-v4 -n 18000
+}
+
+bases() {
+  on_control_tasks prototypes krylov fourier rbf --seeds 2
 }
 
 final() {
@@ -97,6 +107,8 @@ if [[ ${#parts[@]} -eq 0 ]]; then
   for inner in '' /final /harder /timing; do folder=$folder$inner compare --report-only; done
 fi
 
+# A part with a folder of its own writes no main summary, and must leave the page's tables alone.
+[[ -f $folder/summary.md ]] || exit "$status"
 prose=$(awk -v marker="$marker" '$0 == marker { exit } { print }' "$page")
 printf '%s\n\n%s\n\n%s\n' "$prose" "$marker" "$(cat "$folder/summary.md")" > "$page"
 exit "$status"
