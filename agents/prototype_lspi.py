@@ -2,6 +2,8 @@
 
 import functools
 import os
+import sys
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,10 +16,12 @@ from gymnasium import Space
 
 from protorefine.agents.checkpoint.agent import SavedAgent
 from protorefine.agents.checkpoint.archive import refusing_damage
+from protorefine.agents.diagnosis.wild import find_wild
 from protorefine.agents.linear_policy import LinearPolicy
 from protorefine.agents.reports import Explanation, FitReport
 from protorefine.agents.runner.callbacks import Callbacks, vector_view
-from protorefine.agents.runner.collector import Collector, make_env, warn_of_drift, wrappers
+from protorefine.agents.runner.collector import Collector, make_env, warn_of_drift
+from protorefine.agents.runner.layers import wrappers
 from protorefine.agents.runner.loop import TrainingLoop
 from protorefine.agents.runner.signals import SignalGate
 from protorefine.agents.runner.sources import source_for
@@ -25,19 +29,22 @@ from protorefine.agents.settings import Settings
 from protorefine.agents.spaces.actions import action_codec, flat_layout
 from protorefine.agents.spaces.observations import ObservationCodec
 from protorefine.agents.spaces.policies import ObservationFunction, flat_policy, predicted
-from protorefine.agents.spaces.transitions import to_samples, to_transitions, warn_of_glitches
+from protorefine.agents.spaces.transitions import to_samples, to_transitions
 from protorefine.control.protocols import FittedModel
 from protorefine.control.threads import fitting_threads
 from protorefine.data.samples import Samples
 from protorefine.data.transitions import Transitions
 from protorefine.files import PathLike
 from protorefine.logging import pictures
-from protorefine.logging.logger import Logger, run_folder
+from protorefine.logging.logger import Logger, imported_sb3_logger, run_folder
+from protorefine.logging.progress import fit_bar, step_bar
 from protorefine.logging.training_log import EPISODE_WINDOW, Episode, TrainingLog
 from protorefine.models.actions import MAX_GRID_AXES
 
 if TYPE_CHECKING:
     from protorefine.agents.learner import Learner
+
+_LARGE_LOG = 20_000  # observation values, from which a fit takes seconds
 
 
 class PrototypeLSPI:
@@ -80,7 +87,8 @@ class PrototypeLSPI:
             raise ValueError(f"tensorboard_log must be a folder or None, not {tensorboard_log!r}.")
         self.seed = None if seed is None else _whole("seed", seed)
         self.tensorboard_log, self.verbose = tensorboard_log, _whole("verbose", verbose)
-        self.num_timesteps, self.logger = 0, Logger()
+        self.num_timesteps, self._logger_given = 0, False
+        self.logger: Any = Logger()
         self._use_masks, self._seed_spent = bool(use_masks), False
         self._episodes: deque[Episode] = deque(maxlen=EPISODE_WINDOW)
         self._collector: Collector | None = None
@@ -129,7 +137,8 @@ class PrototypeLSPI:
             self.num_timesteps = 0
             self._episodes.clear()
         end = self.num_timesteps + steps
-        with self._loop(end, log_interval, progress_bar) as loop:
+        bar = step_bar(self.num_timesteps, end) if progress_bar else None
+        with self._loop(bar, log_interval) as loop:
             callbacks.start(self, {"total_timesteps": end, "tb_log_name": tb_log_name})
             finished = True
             if steps:
@@ -139,18 +148,31 @@ class PrototypeLSPI:
             callbacks.end()
         return self
 
-    def fit(self, data: Transitions, *, tb_log_name: str = "PrototypeLSPI") -> Self:
-        """Add logged transitions to the agent's samples and fit to them all."""
+    def fit(
+        self,
+        data: Transitions,
+        *,
+        tb_log_name: str = "PrototypeLSPI",
+        progress_bar: bool | None = None,
+    ) -> Self:
+        """Add logged transitions to the agent's samples and fit to them all.
+
+        By default there is a progress bar if the log is large and the output is a terminal.
+        """
         if not isinstance(data, Transitions):
             raise ValueError(
                 f"fit takes Transitions, not {data!r:.80}; for a file, use Transitions.read(path)."
             )
         samples = to_samples(data, self._observing, self._acting)
-        warn_of_glitches(samples, self._observing.labels)
+        before, after = samples.observations, samples.next_observations
+        if wild := find_wild(self._layout, self._observing.labels, before, after, after):
+            warnings.warn(wild.sentence(f"index {wild.row}"), stacklevel=2)
+        if progress_bar is None:
+            progress_bar = before.size >= _LARGE_LOG and bool(sys.stdout) and sys.stdout.isatty()
         self._open_logger(tb_log_name, new=self.logger.dir is None)
         with (gate := SignalGate()).installed(), gate:
             self._learner.add(samples)
-        with self._loop(self.num_timesteps) as loop:
+        with self._loop(fit_bar(len(self._learner.samples)) if progress_bar else None) as loop:
             loop.refit(final=True)
         return self
 
@@ -185,7 +207,7 @@ class PrototypeLSPI:
             raise _mismatch("observation", source.observation_space, self.observation_space)
         if not self._acting.suits(source.action_space):
             raise _mismatch("action", source.action_space, self.action_space)
-        warn_of_drift(env)
+        warn_of_drift(source)
         self._collector, self._vector_view = Collector(source, self._observing, self._acting), None
 
     # Acting and understanding
@@ -379,6 +401,21 @@ class PrototypeLSPI:
 
     # What SB3's callbacks ask of a model
 
+    def set_logger(self, logger: Any) -> None:
+        """Log to this SB3 `Logger` from now on, whatever `tensorboard_log` and `verbose` say."""
+        sb3 = imported_sb3_logger()
+        if not isinstance(logger, (Logger, sb3.Logger) if sb3 else Logger):
+            raise ValueError(
+                "set_logger takes a Logger, such as stable_baselines3.common.logger.configure "
+                f"returns, not {logger!r:.80}."
+            )
+        self.logger, self._logger_given = logger, True
+
+    @property
+    def n_envs(self) -> int:
+        """The copies of the environment that each step moves; 0 without an environment."""
+        return self._collector.source.num_envs if self._collector else 0
+
     def get_env(self) -> Any:
         """The environment with `num_envs`; a single one is in a DummyVecEnv if SB3 is imported."""
         if self._vector_view is None or not hasattr(self._vector_view, "env_method"):
@@ -413,23 +450,22 @@ class PrototypeLSPI:
         return collector
 
     def _open_logger(self, name: str, new: bool) -> None:
+        if self._logger_given:
+            return
         root = self.tensorboard_log
         self.logger = Logger(
             None if root is None else run_folder(root, name, new=new), self.verbose
         )
 
     @contextmanager
-    def _loop(
-        self, end: int, interval: int | None = None, bar: bool = False
-    ) -> Iterator[TrainingLoop]:
+    def _loop(self, bar: Any, interval: int | None = None) -> Iterator[TrainingLoop]:
         env_id = getattr(getattr(self.env, "spec", None), "id", None)
         self._log = TrainingLog(
             self.logger,
             {**asdict(self.settings), "seed": self.seed, "env": env_id},
             start=self.num_timesteps,
-            end=end,
             log_interval=interval,
-            progress_bar=bar,
+            bar=bar,
             episodes=self._episodes,
         )
         try:

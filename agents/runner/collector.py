@@ -1,6 +1,5 @@
 """From environment steps to checked, flat samples. Episode ends are settled here."""
 
-import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,9 +8,10 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from protorefine.agents.runner.layers import Fingerprint, wrappers
 from protorefine.agents.runner.sources import Outcome, Source
 from protorefine.agents.spaces.actions import ActionCodec
-from protorefine.agents.spaces.observations import ObservationCodec
+from protorefine.agents.spaces.observations import LARGEST, LEARNABLE, ObservationCodec
 from protorefine.commands import command_line
 from protorefine.data.samples import Samples
 
@@ -37,25 +37,23 @@ def make_env(env_id: str, **kwargs: Any) -> gym.Env:
         raise ValueError(f"Cannot make the environment {env_id!r}. {error}") from error
 
 
-def wrappers(env: Any) -> Iterator[Any]:
-    """The environment and all that it wraps, from the outside in."""
-    while env is not None:
-        yield env
-        wrapping = isinstance(env, gym.Wrapper | gym.vector.VectorWrapper)
-        env = env.env if wrapping else vars(env).get("venv")
-
-
-def warn_of_drift(env: Any) -> None:
+def warn_of_drift(source: Source) -> None:
     """Samples are kept for good, so a running normalisation makes the old ones wrong."""
-    for wrapper in wrappers(env):
+    names = []
+    for wrapper in wrappers(source.env):
         state = vars(wrapper)
         normalises = state.get("training") and (state.get("norm_obs") or state.get("norm_reward"))
         if normalises or state.get("_update_running_mean"):
-            warnings.warn(
-                f"{type(wrapper).__name__} changes its scale as it runs, so earlier samples stop "
-                "agreeing with later ones. Remove it: the agent finds the scales itself.",
-                stacklevel=4,
-            )
+            names.append(type(wrapper).__name__)
+    if any(source.ask_copies("_update_running_mean")):
+        kept = {"NormalizeObservation": "obs_rms", "NormalizeReward": "return_rms"}
+        names += [name for name, statistics in kept.items() if source.ask_copies(statistics)]
+    for name in names:
+        warnings.warn(
+            f"{name} changes its scale as it runs, so earlier samples stop agreeing with later "
+            "ones. Remove it: the agent finds the scales itself.",
+            stacklevel=4,
+        )
 
 
 class Episode(NamedTuple):
@@ -89,7 +87,7 @@ class Collector:
     def __init__(self, source: Source, observing: ObservationCodec, acting: ActionCodec) -> None:
         self.source, self._observing, self._acting = source, observing, acting
         self.running = self.was_reset = False
-        self._fingerprint: object = None
+        self._left: Fingerprint | None = None
         self._one_each = np.ones(source.num_envs, int)
         self._unmasked = np.zeros((source.num_envs, 0), bool)
 
@@ -107,15 +105,29 @@ class Collector:
         try:
             yield
         finally:
-            self._fingerprint = self.source.fingerprint()
+            self._left = Fingerprint(self.source.env, thorough=True)
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """The time during which callbacks run, which may evaluate on this very environment."""
+        before = Fingerprint(self.source.env, thorough=False)
+        try:
+            yield
+        finally:
+            self.running = self.running and before.holds()
 
     @property
     def can_resume(self) -> bool:
         """Whether the episodes stand as they were left; a user may have evaluated on them."""
-        return self.running and self._fingerprint == self.source.fingerprint()
+        return self.running and self._left is not None and self._left.holds()
 
-    def check_starts(self, steps_taken: int) -> None:
-        """Check what resets gave; done late, so that a bad one does not cost the step before."""
+    def prepare(self, steps_taken: int) -> None:
+        """Start again if somebody else has used the environment, and check what resets gave.
+
+        The check is late, so that a bad reset does not cost the step before.
+        """
+        if not self.running:
+            self.reset(None)
         if self._unchecked:
             self.running = False
             self._check(self.observations, self.masks, f"the reset before step {steps_taken + 1}")
@@ -165,11 +177,11 @@ class Collector:
     def _rewards(self, given: Any, when: str) -> np.ndarray:
         try:
             rewards = np.array(given, float).reshape(self.source.num_envs)
-            if all(map(math.isfinite, rewards.tolist())):
+            if all(abs(reward) <= LARGEST for reward in rewards.tolist()):
                 return rewards
         except (TypeError, ValueError):
             pass
-        raise self._bad_value(when, f"the reward {given}, which must be a finite number")
+        raise self._bad_value(when, f"the reward {given}, which must be {LEARNABLE}")
 
     def _joint(self, masks: list[Any]) -> np.ndarray | None:
         given = [copy for copy, mask in enumerate(masks) if mask is not None]
@@ -216,7 +228,7 @@ class Collector:
         return episodes
 
     def _check(self, observations: np.ndarray, masks: np.ndarray | None, when: str) -> None:
-        if fault := self._observing.fault(observations):
+        if fault := self._observing.fault(observations, learning=True):
             copy = f", in copy {fault[0]}," if len(observations) > 1 else ""
             raise self._bad_value(when + copy, f"an observation with {fault[1]}")
         if masks is not None and not all(map(any, masks.tolist())):

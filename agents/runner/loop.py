@@ -1,21 +1,26 @@
 """The loop of one call of `learn` or `fit`: step, store, refit, report."""
 
+import warnings
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from protorefine.agents.diagnosis.wild import find_wild
 from protorefine.agents.runner.callbacks import Callbacks, step_variables
 from protorefine.agents.runner.collector import Collector, Step
 from protorefine.agents.runner.signals import SignalGate
 from protorefine.agents.spaces.observations import ObservationCodec
 from protorefine.control.protocols import Policy
 from protorefine.control.threads import fitting_threads
+from protorefine.data.samples import Samples
 from protorefine.logging.model_view import MAX_PROTOTYPES_SHOWN, MAX_STATES_SHOWN, ModelView
 from protorefine.logging.training_log import TrainingLog
 
 if TYPE_CHECKING:
     from protorefine.agents.learner import Learner
+
+_SCREENED_TOGETHER = 500  # steps
 
 
 class Counter(Protocol):
@@ -29,6 +34,8 @@ class TrainingLoop:
         self, agent: Counter, learner: "Learner", observing: ObservationCodec, log: TrainingLog
     ) -> None:
         self._agent, self._learner, self._observing, self._log = agent, learner, observing, log
+        self._unscreened: dict[int, Samples] = {}  # by step
+        self._warned = False
 
     def collect(self, collector: Collector, end: int, callbacks: Callbacks) -> bool:
         """Step and refit until the counter reaches `end`; False if a callback stopped it first."""
@@ -43,13 +50,19 @@ class TrainingLoop:
                 if refitting := self._learner.stale if last else due:
                     self.refit(final=last)
                 if callbacks:
-                    if not callbacks.step(step_variables(step, collector, self._observing)):
-                        return False
-                    if refitting and not last:
-                        callbacks.next_rollout()
-        return True
+                    variables = step_variables(step, collector, self._observing)
+                    with collector.lent():
+                        if not callbacks.step(variables):
+                            break
+                        if refitting and not last:
+                            callbacks.next_rollout()
+            else:
+                return True
+        self._screen()
+        return False
 
     def refit(self, final: bool) -> None:
+        self._screen()
         with fitting_threads():
             report = self._learner.fit()
         if report is None or (policy := self._learner.policy) is None:
@@ -80,7 +93,7 @@ class TrainingLoop:
 
     def _step(self, collector: Collector, gate: SignalGate) -> Step:
         agent = self._agent
-        collector.check_starts(agent.num_timesteps)
+        collector.prepare(agent.num_timesteps)
         actions = self._learner.explore(collector.observations, collector.masks)
         step = collector.step(actions, agent.num_timesteps)
         with gate:
@@ -88,6 +101,23 @@ class TrainingLoop:
                 self._learner.add(samples)
             agent.num_timesteps += collector.source.num_envs
         self._log.step(agent.num_timesteps)
-        for episode in step.episodes.values():
-            self._log.episode(*episode)
+        if step.episodes:
+            self._log.episodes(list(step.episodes.values()))
+        if len(samples) and not self._warned:
+            self._unscreened[agent.num_timesteps] = samples
+            if len(self._unscreened) >= _SCREENED_TOGETHER:
+                self._screen()
         return step
+
+    def _screen(self) -> None:
+        """Warn, once, of a wild observation among the latest steps."""
+        steps, self._unscreened = self._unscreened, {}
+        if not steps:
+            return
+        before = np.vstack([part.observations for part in steps.values()])
+        after = np.vstack([part.next_observations for part in steps.values()])
+        usual = self._learner.samples.next_observations
+        if wild := find_wild(self._learner.layout, self._observing.labels, before, after, usual):
+            step = np.repeat(list(steps), list(map(len, steps.values())))[wild.row]
+            self._warned = True
+            warnings.warn(wild.sentence(f"step {step}"), stacklevel=5)

@@ -7,9 +7,16 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+# Ctrl-C, a polite kill, and a terminal that closes (which on Windows is SIGBREAK).
+STOP_SIGNALS = [
+    number
+    for number in signal.Signals
+    if number.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+]
+
 
 class SignalGate:
-    """While `installed`, Python's SIGINT and SIGTERM handlers wait for the end of `with gate:`.
+    """While `installed`, the handlers of `STOP_SIGNALS` wait for the end of `with gate:`.
 
     Swapping handlers around each step would cost more than the step.
     """
@@ -23,7 +30,7 @@ class SignalGate:
     def installed(self) -> Iterator[None]:
         try:
             if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGINT, signal.SIGTERM):
+                for number in STOP_SIGNALS:
                     if callable(handler := signal.getsignal(number)):
                         self._handlers[number] = handler
                         signal.signal(number, self._receive)

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
+from protorefine.agents.runner.layers import wrappers
 from protorefine.agents.runner.masks import MaskReader
 
 Info = dict[str, Any]
@@ -49,9 +50,9 @@ class SingleSource:
             observation, masks = self.reset(None)
         return Outcome(observation, masks, reward, terminated, truncated, [info], finals)
 
-    def fingerprint(self) -> object:
-        """Changes when someone else resets or steps the environment, if that draws a number."""
-        return repr(self.env.np_random.bit_generator.state)
+    def ask_copies(self, name: str) -> list[Any]:
+        """That attribute of each copy within a vector environment, if they all have it."""
+        return []
 
 
 class GymnasiumVectorSource:
@@ -59,13 +60,9 @@ class GymnasiumVectorSource:
         self.env, self.num_envs, self._use_masks = env, env.num_envs, use_masks
         self.observation_space = env.single_observation_space
         self.action_space = env.single_action_space
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._base: Any = env.unwrapped
-        self._copies_have_masks = (
-            use_masks
-            and hasattr(self._base, "call")
-            and all(self._base.call("has_wrapper_attr", "action_masks"))
-        )
+        self._mode = _autoreset_mode(env)
+        self._copies_have_masks = use_masks and self._copies_have("action_masks")
 
     def reset(self, seed: int | None) -> tuple[Any, list[Any]]:
         observations, info = self.env.reset(seed=seed)
@@ -85,14 +82,31 @@ class GymnasiumVectorSource:
                 finals[copy] = (last, infos[copy].get("action_mask") if self._use_masks else None)
         elif ended.any():
             lasts = list(iterate(self.env.observation_space, deepcopy(observations)))
-            observations, info = self.env.reset(options={"reset_mask": ended.copy()})
+            observations, info = self._reset_only(ended)
             fresh = self._masks(self._split(info))
             for copy in np.flatnonzero(ended).tolist():
                 finals[copy], masks[copy] = (lasts[copy], masks[copy]), fresh[copy]
         return Outcome(observations, masks, rewards, terminated, truncated, infos, finals, stepped)
 
-    def fingerprint(self) -> object:
-        return None
+    def ask_copies(self, name: str) -> list[Any]:
+        return list(self._base.call(name)) if self._copies_have(name) else []
+
+    def _copies_have(self, name: str) -> bool:
+        return hasattr(self._base, "call") and all(self._base.call("has_wrapper_attr", name))
+
+    def _reset_only(self, ended: np.ndarray) -> tuple[Any, Info]:
+        # Gymnasium takes the mask out of the options before RecordEpisodeStatistics looks for it,
+        # and so that wrapper starts every copy's figures again.
+        figures = [
+            (layer, name, getattr(layer, name)[~ended])
+            for layer in wrappers(self.env)
+            if isinstance(layer, gym.wrappers.vector.RecordEpisodeStatistics)
+            for name in ("episode_returns", "episode_lengths", "episode_start_times")
+        ]
+        result = self.env.reset(options={"reset_mask": ended.copy()})
+        for layer, name, running in figures:
+            getattr(layer, name)[~ended] = running
+        return result
 
     def _split(self, info: Info | list[Info]) -> list[Info]:
         if isinstance(info, list):  # under DictInfoToList
@@ -132,8 +146,8 @@ class VecEnvSource:
         terminated, masks = np.logical_and(dones, ~truncated), self._masks(latest)
         return Outcome(observations, masks, rewards, terminated, truncated, list(infos), finals)
 
-    def fingerprint(self) -> object:
-        return None
+    def ask_copies(self, name: str) -> list[Any]:
+        return self.env.get_attr(name) if self.env.has_attr(name) else []
 
     def _masks(self, infos: list[Info]) -> list[Any]:
         if self._copies_have_masks:
@@ -161,6 +175,14 @@ def source_for(env: Any, use_masks: bool) -> Source:
 def imported_vec_envs() -> Any:
     """SB3's `vec_env` module if the user has imported SB3, which would load torch, else None."""
     return sys.modules.get("stable_baselines3.common.vec_env")
+
+
+def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
+    outer, inner = (each.metadata.get("autoreset_mode") for each in (env, env.unwrapped))
+    # In Gymnasium 1.3, vectors of one class of environment share a `metadata`, which holds the
+    # mode of the last one made. It counts only where a wrapper has changed it.
+    own = getattr(env.unwrapped, "autoreset_mode", None) if outer == inner else None
+    return AutoresetMode(own or outer or AutoresetMode.NEXT_STEP)
 
 
 def _info_of(info: Info, copy: int) -> Info:

@@ -12,6 +12,7 @@ from protorefine.data.samples import Layout
 
 MAX_ACTIONS = 256
 MAX_DIMENSIONS = 32
+MAX_WHOLE = 2**53  # past it, a float64 skips whole numbers
 _REMEDY = "Offer fewer with a gymnasium.ActionWrapper, or use SB3's PPO or SAC."
 
 
@@ -135,6 +136,11 @@ def action_codec(space: Any) -> ActionCodec:
         raise ValueError(
             f"Box actions need finite bounds, and {space} lacks them. Give the useful range as "
             "the action space, for example with gymnasium.wrappers.TransformAction."
+        )
+    if space.dtype.kind != "f" and np.abs([low, high]).max() > MAX_WHOLE:
+        raise ValueError(
+            f"Integer actions must lie within ±{MAX_WHOLE:,}, and those of {space} do not. Give "
+            "the useful range as the action space."
         )
     return BoxActions(space)
 

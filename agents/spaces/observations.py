@@ -13,6 +13,8 @@ from protorefine.data.spaces import ARRAY_SPACES
 
 MAX_VALUES = 512
 UNBOUNDED = 1e30  # environments write "no bound" as the largest float32
+LARGEST = 1e100  # of a value to learn from, so that sums of squared returns stay finite
+LEARNABLE = f"a finite number within ±{LARGEST:g}"
 Part = tuple[Path, Any]  # the space of one array, and the keys and indices that lead to it
 
 
@@ -79,17 +81,16 @@ class ObservationCodec:
             return np.reshape(rows, (len(rows), self.size)), True
         return self._flatten_parts(observations)
 
-    def fault(self, rows: np.ndarray) -> tuple[int, str] | None:
+    def fault(self, rows: np.ndarray, learning: bool = False) -> tuple[int, str] | None:
         """The first row with a value that cannot be used, and a phrase that says which."""
-        if self._fractional is None:
-            good = np.isfinite(rows)
-        else:
+        good = np.abs(rows) <= LARGEST if learning else np.isfinite(rows)
+        if self._fractional is not None:
             whole = (rows == np.floor(rows)) | self._fractional
-            good = whole & (rows >= self._least) & (rows <= self._most)
+            good &= whole & (rows >= self._least) & (rows <= self._most)
         if np.count_nonzero(good) == good.size:  # several times faster than all() on a few values
             return None
         row, column = np.argwhere(~good)[0]
-        wanted = "a finite number"
+        wanted = LEARNABLE if learning else "a finite number"
         if self.whole[column]:
             wanted = f"a whole number from {self.low[column]:.0f} to {self.high[column]:.0f}"
         name = label("obs", self._paths[column])

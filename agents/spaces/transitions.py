@@ -1,12 +1,11 @@
 """Logged `Transitions` as the learner's flat samples, and back."""
 
-import warnings
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from protorefine.agents.spaces.actions import ActionCodec, FiniteActions
-from protorefine.agents.spaces.observations import ObservationCodec
+from protorefine.agents.spaces.observations import LARGEST, LEARNABLE, ObservationCodec
 from protorefine.data.samples import Samples
 from protorefine.data.transitions import Transitions
 
@@ -25,11 +24,14 @@ def to_samples(data: Transitions, observing: ObservationCodec, acting: ActionCod
                 "Masks must be True where an action is allowed."
             )
         next_masks[data.terminated | ~next_masks.any(axis=1)] = True
+    if (huge := np.abs(data.rewards) > LARGEST).any():
+        row = huge.argmax()
+        raise ValueError(f"The reward at index {row} is {data.rewards[row]}; give {LEARNABLE}.")
     return Samples(
-        observing.encode(data.observations)[0],
+        _learnable(observing, data.observations, "observation"),
         actions,
         np.array(data.rewards),
-        observing.encode(data.next_observations)[0],
+        _learnable(observing, data.next_observations, "next observation"),
         np.array(data.terminated),
         np.array(data.truncated),
         np.array(data.starts),
@@ -38,19 +40,11 @@ def to_samples(data: Transitions, observing: ObservationCodec, acting: ActionCod
     )
 
 
-def warn_of_glitches(samples: Samples, labels: Sequence[str]) -> None:
-    """One wild value sets its coordinate's scale, which squeezes all the others together."""
-    observations = samples.observations
-    low, middle, high = np.quantile(observations, [0.02, 0.5, 0.98], axis=0)
-    wild = (np.abs(observations - middle) > 50 * (high - low)) & (high > low)
-    if wild.any():
-        row, column = np.argwhere(wild)[0]
-        warnings.warn(
-            f"At index {row}, {labels[column]} is {observations[row, column]:g}, while most lie "
-            f"from {low[column]:g} to {high[column]:g}. If that is a glitch, remove the steps to "
-            "and from it: the agent takes its scales from the data.",
-            stacklevel=3,
-        )
+def _learnable(observing: ObservationCodec, observations: Any, name: str) -> np.ndarray:
+    rows = observing.flatten(observations)[0]
+    if fault := observing.fault(rows, learning=True):
+        raise ValueError(f"The {name} at index {fault[0]} has {fault[1]}.")
+    return rows
 
 
 def to_transitions(

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from protorefine import __version__
+from protorefine.cli.blame import needs_traceback
 
 # Each is a module of this package, with `add_arguments(parser)` and `run(args)`.
 COMMANDS = ("train", "evaluate", "enjoy", "fit", "export", "analyze", "compare")
@@ -30,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             _load_libraries()
         import_module(f"protorefine.cli.{args.command}").run(args)
     except (ValueError, OSError) as error:
-        if args.debug:
+        if args.debug or needs_traceback(error):
             raise
         message = " ".join([_describe(error), *getattr(error, "__notes__", ())])
         print(f"protorefine {args.command}: error: {message}", file=sys.stderr)

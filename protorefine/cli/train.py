@@ -1,7 +1,8 @@
 """Train an agent in an environment, or go on training a saved one."""
 
 import argparse
-import shlex
+import os
+import sys
 from itertools import pairwise
 from statistics import fmean
 
@@ -10,7 +11,7 @@ from protorefine.cli import options
 from protorefine.cli.options import at_least, user_path
 from protorefine.cli.saved_runs import locate, recorded_config
 from protorefine.cli.summary import print_rows, score, warn_of_cap
-from protorefine.commands import command_line
+from protorefine.commands import command_line, quoted
 from protorefine.experiments.train.run import RunOptions, TrainingRun
 
 DEFAULT_EVALUATIONS = 5
@@ -54,11 +55,23 @@ def run(args: argparse.Namespace) -> None:
         seed, folder = training.config.seed, training.folder.path
         print(f"Training on {config.env} with seed {seed}, into {folder}", flush=True)
     training.train()
-    print_rows(_summary(training, args.words))
-    if training.evaluations:
-        warn_of_cap(training.evaluations[max(training.evaluations)])
+    try:
+        _conclude(training, args.words)
+    except OSError:
+        if not training.stopped_by:
+            raise
+        # The terminal has gone, and Python would try once more to write to it on leaving.
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     if training.stopped_by:
         raise SystemExit(128 + training.stopped_by)
+
+
+def _conclude(training: TrainingRun, words: list[str]) -> None:
+    print_rows(_summary(training, words))
+    sys.stdout.flush()
+    if training.evaluations:
+        warn_of_cap(training.evaluations[max(training.evaluations)])
 
 
 def _run_options(args: argparse.Namespace, n_timesteps: int) -> RunOptions:
@@ -76,7 +89,7 @@ def _run_options(args: argparse.Namespace, n_timesteps: int) -> RunOptions:
         log_interval=args.log_interval,
         progress_bar=args.progress or args.verbose > 0,
         verbose=max(0, args.verbose - 1),
-        command=shlex.join(["protorefine", *args.words]),
+        command=quoted(["protorefine", *args.words]),
     )
 
 

@@ -18,6 +18,8 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from protorefine.logging.text import settings_text
+
 HISTOGRAM_BINS = 30
 
 
@@ -37,9 +39,6 @@ def summarise(tag: str, value: Any) -> list[Summary]:
     """The summaries that show a recorded value. SB3's wrappers are known by their attributes."""
     if isinstance(value, str):
         return [text_pb(tag, value)]
-    if hasattr(value, "hparam_dict"):
-        metrics = [summarise(*metric)[0] for metric in value.metric_dict.items()]
-        return [_hparams(value.hparam_dict, run=None), *metrics]
     if hasattr(value, "dataformats"):
         return [_image(tag, _channels_last(np.asarray(value.image), value.dataformats))]
     if hasattr(value, "getbands"):  # a Pillow image
@@ -54,18 +53,14 @@ def summarise(tag: str, value: Any) -> list[Summary]:
 
 
 def hyperparameters(values: Mapping[str, Any], run: str) -> list[Summary]:
-    width = max(map(len, values), default=0)
-    lines = "\n".join(f"{name:<{width}}  {value}" for name, value in values.items())
-    # Indented as code, so that TensorBoard reads no Markdown in the values.
-    table = "\n".join(f"    {line}" for line in lines.splitlines())
-    return [_hparams(values, run), text_pb("hyperparameters", table)]
+    return [_hparams(values, run), text_pb("hyperparameters", settings_text(values))]
 
 
 def _summary(tag: str, **content: Any) -> Summary:
     return Summary(value=[Summary.Value(tag=tag, **content)])
 
 
-def _hparams(values: Mapping[str, Any], run: str | None) -> Summary:
+def _hparams(values: Mapping[str, Any], run: str) -> Summary:
     # No experiment config goes with it: the first one found would fix every run's columns.
     shown = {
         name: value if isinstance(value, int | float | np.number | np.bool_) else str(value)

@@ -1,8 +1,9 @@
-"""A logger with the `record` and `dump` of Stable-Baselines3's, which needs no torch."""
+"""A logger with the interface of Stable-Baselines3's, which needs no torch."""
 
 import logging
 import os
 import re
+import sys
 import time
 import uuid
 from collections import Counter
@@ -15,6 +16,8 @@ from typing import Any
 import numpy as np
 
 Exclude = str | tuple[str, ...] | None
+# An `HParam` lists these tags only to name columns, with values that stand for nothing.
+_CURVES = ("rollout/", "eval/", "train/", "time/", "model/")
 
 
 def highest_run(parent: Path, name: str) -> int:
@@ -39,6 +42,28 @@ def run_folder(parent: str | os.PathLike[str], name: str, new: bool = True) -> P
             return folder
 
 
+def imported_sb3_logger() -> Any:
+    """SB3's `logger` module if the user has imported SB3, which would load torch, else None."""
+    return sys.modules.get("stable_baselines3.common.logger")
+
+
+class Guard:
+    """Turns a failure into one warning, because logging must never end training."""
+
+    def __init__(self) -> None:
+        self._failed: set[str] = set()
+
+    @contextmanager
+    def __call__(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if what not in self._failed:
+                self._failed.add(what)
+                # Not warnings.warn, which a filter can turn back into an error.
+                logging.getLogger("protorefine").warning("Could not log %s: %s", what, error)
+
+
 class Logger:
     """Collects values by tag and writes them to TensorBoard and the console at each dump.
 
@@ -56,7 +81,24 @@ class Logger:
         # Absolute, so that the log stays in place if the program changes its directory.
         name = f"events.out.tfevents.{time.time():.6f}.{uuid.uuid4().hex[:8]}"
         self._file = None if folder is None else Path(folder, name).absolute()
-        self._failed: set[str] = set()
+        self.guard = Guard()
+        self._level = logging.INFO  # SB3's levels are the same numbers
+        self._formats: list[Any] | None = None
+        self._own_formats: list[Any] = []
+        self._settings: Mapping[str, Any] = {}
+        self._settings_due = self._has_hparams = False
+
+    @property
+    def output_formats(self) -> list[Any]:
+        """SB3's writers to this logger's folder and console. Any that is added gets each dump."""
+        if self._formats is None:
+            sb3 = imported_sb3_logger()
+            if sb3 and self.verbose:
+                self._own_formats.append(sb3.HumanOutputFormat(sys.stdout))
+            if sb3 and self._file:
+                self._own_formats.append(sb3.TensorBoardOutputFormat(str(self._file.parent)))
+            self._formats = list(self._own_formats)
+        return self._formats
 
     def get_dir(self) -> str | None:
         return self.dir
@@ -81,30 +123,82 @@ class Logger:
         if self.verbose >= 1:
             with self.guard("to the console"):
                 print(_table(self._values_for("stdout")), end="", flush=True)
-        summaries = []
-        for key, value in self._values_for("tensorboard").items() if self._file else ():
-            with self.guard(repr(key)):
-                summaries += _events().summarise(key, value)
-        self._write(summaries, step, wall_time)
-        self.name_to_value.clear()
-        self._counts.clear()
+        if self._file:
+            self._write_values(self._file, step, wall_time)
+        for output in self._formats or ():
+            if output not in self._own_formats:
+                with self.guard(f"to {type(output).__name__}"):
+                    output.write(dict(self.name_to_value), dict(self._excluded), step)
+        for kept in (self.name_to_value, self._counts, self._excluded):
+            kept.clear()
 
-    def hyperparameters(self, values: Mapping[str, Any]) -> None:
-        """Show the run's settings in TensorBoard's HParams and Text tabs."""
-        if self.dir is not None:
-            with self.guard("the hyperparameters"):
-                self._write(_events().hyperparameters(values, run=self.dir), step=0)
+    def log(self, *words: Any, level: int = logging.INFO) -> None:
+        """Print a message if `verbose`. Warnings and errors go to Python's `logging` instead."""
+        if level < self._level:
+            return
+        if level >= logging.WARNING:
+            logging.getLogger("protorefine").log(level, " ".join(map(str, words)))
+        elif self.verbose >= 1:
+            with self.guard("to the console"):
+                print(*words, flush=True)
 
-    @contextmanager
-    def guard(self, what: str) -> Iterator[None]:
-        """Turn a failure into one warning, because logging must never end training."""
-        try:
-            yield
-        except Exception as error:
-            if what not in self._failed:
-                self._failed.add(what)
-                # Not warnings.warn, which a filter can turn back into an error.
-                logging.getLogger("protorefine").warning("Could not log %s: %s", what, error)
+    def debug(self, *words: Any) -> None:
+        self.log(*words, level=logging.DEBUG)
+
+    def info(self, *words: Any) -> None:
+        self.log(*words)
+
+    def warn(self, *words: Any) -> None:
+        self.log(*words, level=logging.WARNING)
+
+    def error(self, *words: Any) -> None:
+        self.log(*words, level=logging.ERROR)
+
+    def set_level(self, level: int) -> None:
+        """Drop messages below this level."""
+        self._level = level
+
+    def close(self) -> None:
+        """Finish the file of the writer in `output_formats`. A later write opens another."""
+        for output in self._own_formats:
+            if hasattr(output, "writer"):
+                with self.guard(f"to {self.dir}"):
+                    output.writer.close()
+
+    def hyperparameters(self, values: Mapping[str, Any], at_next_dump: bool = False) -> None:
+        """Show the run's settings in TensorBoard's HParams and Text tabs.
+
+        TensorBoard reads only a run's first set, so waiting lets a callback's `HParam` join it.
+        """
+        self._settings, self._settings_due = values, True
+        if self._file and not at_next_dump:
+            self._write_hparams(self._file, [], step=0)
+
+    def _write_values(self, file: Path, step: int, wall_time: float | None) -> None:
+        summaries, hparams = [], []
+        for key, value in self._values_for("tensorboard").items():
+            if hasattr(value, "hparam_dict"):
+                hparams.append(value)
+            else:
+                with self.guard(repr(key)):
+                    summaries += _events().summarise(key, value)
+        if hparams or self._settings_due:
+            self._write_hparams(file, hparams, step)
+        self._write(file, summaries, step, wall_time)
+
+    def _write_hparams(self, file: Path, added: list[Any], step: int) -> None:
+        if late := self._has_hparams:  # so it needs a run of its own
+            file = file.parent / f"hparams_{step}" / file.name
+        self._settings_due, self._has_hparams = False, True
+        with self.guard("the hyperparameters"):
+            values, metrics = dict(self._settings), []
+            for hparam in added:
+                values.update(hparam.hparam_dict)
+                for tag, value in hparam.metric_dict.items():
+                    if late or not tag.startswith(_CURVES):
+                        metrics += _events().summarise(tag, value)
+            self._write(file, _events().hyperparameters(values, run=str(file.parent)), step=0)
+            self._write(file, metrics, step)
 
     def _values_for(self, output: str) -> dict[str, Any]:
         return {
@@ -113,10 +207,12 @@ class Logger:
             if value is not None and output not in self._excluded.get(key, ())
         }
 
-    def _write(self, summaries: list, step: int, wall_time: float | None = None) -> None:
-        if self._file and summaries:
+    def _write(
+        self, file: Path, summaries: list, step: int, wall_time: float | None = None
+    ) -> None:
+        if summaries:
             with self.guard(f"to {self.dir}"):
-                _events().append(self._file, summaries, int(step), wall_time)
+                _events().append(file, summaries, int(step), wall_time)
 
 
 def _events() -> Any:

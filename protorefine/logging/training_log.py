@@ -2,16 +2,18 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Self
 
 import numpy as np
 
-from protorefine.logging.logger import Logger
+from protorefine.logging.logger import Guard, Logger, imported_sb3_logger
 from protorefine.logging.model_view import ModelView, write_projector
 from protorefine.logging.pictures import model_pictures
+from protorefine.logging.text import settings_text
 
 Episode = tuple[float, int, bool | None]  # return, length, success
 
@@ -21,6 +23,7 @@ MAX_RELEVANCE_CURVES = 32
 PICTURE_GROWTH = 4
 FIRST_PICTURE_STEP = 1000
 MODEL_KINDS = ("counts", "kernel", "network")  # in the order of their numbers in `model/kind`
+_NOT_TENSORBOARD = ("stdout", "log", "json", "csv")  # SB3's other outputs
 # The fields of a fit's report that do not go under `train/`.
 FIT_TAGS = {
     "samples": "model/samples",
@@ -35,39 +38,44 @@ class TrainingLog:
     """A context in which to report steps, episodes and fits.
 
     Args:
+        logger: This package's or SB3's.
         start: The agent's step count on entry.
-        end: Its step count when it has finished.
         log_interval: Episodes between dumps. By default each episode is dumped unless it
             comes soon after the last dump.
+        bar: A progress bar to show meanwhile.
         episodes: The latest episodes, for a caller that keeps them from one call to the next.
     """
 
     def __init__(
         self,
-        logger: Logger,
+        logger: Any,
         hyperparameters: Mapping[str, Any],
         *,
         start: int,
-        end: int,
         log_interval: int | None = None,
-        progress_bar: bool = False,
+        bar: Any = None,
         episodes: deque[Episode] | None = None,
     ) -> None:
-        self._logger = logger
+        self._logger, self._guard = logger, Guard()
+        self._sb3 = None if isinstance(logger, Logger) else imported_sb3_logger()
         self._hyperparameters = hyperparameters
         self._log_interval = log_interval
         self._episodes = deque(maxlen=EPISODE_WINDOW) if episodes is None else episodes
-        self._bar = _progress_bar(start, end) if progress_bar else None
+        self._bar = bar
         self._start = self._step = self._dumped_step = start
         self._started = time.perf_counter()
-        self._new_episodes = 0
+        self._new_episodes, self._due = 0, False
         self._picture_step = max(FIRST_PICTURE_STEP, PICTURE_GROWTH * start)
         self._undrawn: ModelView | None = None
 
     def __enter__(self) -> Self:
-        self._logger.hyperparameters(self._hyperparameters)
+        if self._sb3:
+            text = settings_text(self._hyperparameters)
+            self._logger.record("hyperparameters", text, exclude=_NOT_TENSORBOARD)
+        else:
+            self._logger.hyperparameters(self._hyperparameters, at_next_dump=True)
         if self._bar:
-            with self._logger.guard("the progress bar"):
+            with self._guard("the progress bar"):
                 self._bar.start()
         return self
 
@@ -77,31 +85,39 @@ class TrainingLog:
             if self._step > self._dumped_step or self._logger.name_to_value:
                 self.dump()
         finally:
+            if not self._sb3:
+                self._logger.close()
             if self._bar:
-                with self._logger.guard("the progress bar"), suppress(SystemExit):
+                with self._guard("the progress bar"), suppress(SystemExit):
                     self._bar.stop()  # Rich answers a closed pipe with SystemExit
 
     @property
     def shows_models(self) -> bool:
+        if self._sb3:
+            wanted = self._sb3.TensorBoardOutputFormat
+            return any(isinstance(output, wanted) for output in self._logger.output_formats)
         return self._logger.dir is not None
 
     def step(self, num_timesteps: int) -> None:
+        # A dump waits until its step is over, so that a callback's values go into the same one.
+        if self._due:
+            self.dump()
         self._step = num_timesteps
         if self._bar:
             self._bar.update(0, completed=num_timesteps)
 
-    def episode(self, reward: float, length: int, success: bool | None = None) -> None:
-        self._episodes.append((reward, length, success))
-        self._new_episodes += 1
+    def episodes(self, ended: Sequence[Episode]) -> None:
+        """All that ended at this step."""
+        self._episodes.extend(ended)
+        self._new_episodes += len(ended)
         if self._bar:
-            self._bar.update(0, description=f"last return {reward:.5g}")
+            self._bar.update(0, description=f"last return {ended[-1][0]:.5g}")
         if self._log_interval is None:
             due = self._step - self._dumped_step > min(self._step / 50, 1000)
         else:
             due = self._new_episodes >= self._log_interval
         if due:
-            self._new_episodes = 0
-            self.dump()
+            self._new_episodes, self._due = 0, True
 
     def fit(
         self,
@@ -113,70 +129,56 @@ class TrainingLog:
         if kind is not None:
             self._logger.record("model/kind", MODEL_KINDS.index(kind))
         for name, value in report.items():
-            self._logger.record(FIT_TAGS.get(name, f"train/{name}"), value)
+            if value is not None:
+                number = int(value) if isinstance(value, bool | np.bool_) else value
+                self._logger.record(FIT_TAGS.get(name, f"train/{name}"), number)
         if view is not None and self.shows_models:
-            with self._logger.guard("the model"):
+            with self._guard("the model"):
                 self._record_model(view)
             self._undrawn = view
             if final or self._step >= self._picture_step:
                 self._draw()
-        self.dump()
+        self._due = True
 
     def dump(self) -> None:
         """Write the episodes' means and the speed, with whatever else has been recorded."""
-        self._dumped_step = self._step
-        if self._logger.dir is not None or self._logger.verbose:
-            with self._logger.guard("the episodes"):
+        elapsed, record = time.perf_counter() - self._started, self._logger.record
+        record("time/time_elapsed", int(elapsed), exclude="tensorboard")
+        record("time/total_timesteps", self._step, exclude="tensorboard")
+        if self._step > self._dumped_step:  # a curve has one point at each step
+            record("time/fps", int((self._step - self._start) / elapsed))
+            with self._guard("the episodes"):
                 self._record_rollout()
-        self._logger.dump(self._step)
+        self._dumped_step, self._due = self._step, False
+        with self._guard("to the logger"):
+            self._logger.dump(self._step)
 
     def _record_rollout(self) -> None:
         record = self._logger.record
-        elapsed = time.perf_counter() - self._started
-        if self._step > self._start:
-            record("time/fps", int((self._step - self._start) / elapsed))
-        record("time/time_elapsed", int(elapsed), exclude="tensorboard")
-        record("time/total_timesteps", self._step, exclude="tensorboard")
         if self._episodes:
             rewards, lengths, outcomes = zip(*self._episodes, strict=True)
-            record("rollout/ep_rew_mean", np.mean(rewards))
-            record("rollout/ep_len_mean", np.mean(lengths))
+            record("rollout/ep_rew_mean", fmean(rewards))
+            record("rollout/ep_len_mean", fmean(lengths))
             if successes := [outcome for outcome in outcomes if outcome is not None]:
-                record("rollout/success_rate", np.mean(successes))
+                record("rollout/success_rate", fmean(successes))
 
     def _record_model(self, view: ModelView) -> None:
-        self._logger.record("model/values", view.values)
+        self._logger.record("model/values", view.values, exclude=_NOT_TENSORBOARD)
         if len(view.relevance) > MAX_RELEVANCE_CURVES:
-            self._logger.record("relevance/all", view.relevance)
+            self._logger.record("relevance/all", view.relevance, exclude=_NOT_TENSORBOARD)
         else:
             for label, relevance in zip(view.labels, view.relevance, strict=True):
-                self._logger.record(f"relevance/{label}", relevance, exclude="stdout")
+                self._logger.record(f"relevance/{label}", relevance, exclude=("stdout", "log"))
 
     def _draw(self) -> None:
         view, self._undrawn = self._undrawn, None
-        if view is None or self._logger.dir is None:
+        if view is None:
             return
         self._picture_step = PICTURE_GROWTH * self._step
-        with self._logger.guard("the pictures"):
+        with self._guard("the pictures"):
             for name, figure in model_pictures(view).items():
-                self._logger.record(f"pictures/{name}", figure)
-        if view.features.shape[1]:
-            with self._logger.guard("to the projector"):
+                picture = self._sb3.Figure(figure, close=False) if self._sb3 else figure
+                self._logger.record(f"pictures/{name}", picture, exclude=_NOT_TENSORBOARD)
+        if view.features.shape[1] and self._logger.dir is not None:
+            with self._guard("to the projector"):
                 write_projector(view, Path(self._logger.dir))
-
-
-def _progress_bar(start: int, end: int) -> Any:
-    """Steps done, the time taken and left, and the latest return, as Rich's task 0."""
-    from rich import progress
-
-    bar = progress.Progress(
-        progress.BarColumn(),
-        progress.TextColumn("{task.completed:,}/{task.total:,} steps"),
-        progress.TimeElapsedColumn(),
-        "<",
-        progress.TimeRemainingColumn(),
-        progress.TextColumn("{task.description}"),
-        refresh_per_second=4,
-    )
-    bar.add_task("", total=end, completed=start)
-    return bar

@@ -19,6 +19,8 @@ CORRIDOR = "--env mine/Corridor-v0 --gym-packages corridor_env"
 RUN = Path("logs/protorefine/mine-Corridor-v0_1")
 AGENT = RUN / "mine-Corridor-v0.zip"
 QUIET = "--seed 0 -tb '' --eval-freq -1"
+ROOT = Path(__file__).parents[2]
+ENVIRON = {**os.environ, "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests' / 'support'}"}
 
 
 def protorefine(words):
@@ -189,7 +191,7 @@ def test_resuming_keeps_samples_counter_and_random_state(run):
     assert (min(steps) > 400, max(steps)) == (True, 450)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_before_leaving(capsys, stop):
     handler = signal.getsignal(stop)
     fault = f"--env-kwargs fault:{stop.name} fault_at:120"
@@ -201,6 +203,51 @@ def test_a_signal_saves_before_leaving(capsys, stop):
     assert PrototypeLSPI.load(RUN.with_name("mine-Corridor-v0_2") / AGENT.name).num_timesteps == 200
 
 
+def test_under_nohup_a_hangup_changes_nothing():
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        assert (
+            protorefine(f"train {CORRIDOR} --env-kwargs fault:SIGHUP fault_at:5 -n 9 {QUIET}") == 0
+        )
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert PrototypeLSPI.load(AGENT).num_timesteps == 9
+
+
+def test_closing_the_terminal_saves_the_run():
+    words = shlex.split(f"train {CORRIDOR} --env-kwargs fault:hang fault_at:25 {QUIET}")
+    ours, theirs = os.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    child = subprocess.Popen([sys.executable, "-m", "protorefine", *words], env=ENVIRON, **streams)
+    os.close(theirs)
+    with open(ours, "rb") as terminal:
+        assert any(b"waiting" in line for line in terminal)
+    child.send_signal(signal.SIGHUP)  # as a shell does to its jobs
+    assert child.wait() == 128 + signal.SIGHUP
+    assert PrototypeLSPI.load(AGENT).num_timesteps == 24
+
+
+@pytest.mark.parametrize("flag", ["-f", "-tb"])
+def test_a_folder_that_cannot_be_written_is_found_before_any_step(capsys, flag):
+    for name in ("protorefine", "mine-Corridor-v0"):
+        Path("locked", name).mkdir(parents=True, mode=0o555)
+        if os.access(Path("locked", name), os.W_OK):  # root may write anywhere, but not there
+            Path("locked", name).rmdir()
+            Path("locked", name).symlink_to("/proc")
+    assert protorefine(f"train {CORRIDOR} --env-kwargs fault:bug fault_at:1 {flag} locked") == 2
+    assert "locked" in capsys.readouterr().err
+    assert os.listdir() == ["locked"]
+
+
+@pytest.mark.parametrize(
+    "words", ["train --env-kwargs fault_at:0", "evaluate {run} --env-kwargs fault_at:2"]
+)
+def test_an_environments_value_error_keeps_its_traceback_in_any_command(run, words):
+    with pytest.raises(ValueError, match="the simulator") as raised:
+        main(shlex.split(f"{words.format(run=run)} fault:value {CORRIDOR}"))
+    assert raised.traceback[-1].name == "meet_fault"
+
+
 def test_a_nan_is_named_and_loses_nothing(capsys):
     assert protorefine(f"train {CORRIDOR} --env-kwargs fault:nan fault_at:90 {QUIET}") == 2
     message = capsys.readouterr().err
@@ -210,7 +257,10 @@ def test_a_nan_is_named_and_loses_nothing(capsys):
     assert agent.predict(np.arange(3))[0].tolist() == [1, 1, 1]
 
 
-@pytest.mark.parametrize(("fault", "error"), [("bug", RuntimeError), ("exit", SystemExit)])
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [("bug", RuntimeError), ("exit", SystemExit), ("value", ValueError), ("file", OSError)],
+)
 def test_any_other_exception_is_passed_on_and_the_samples_kept(fault, error):
     with pytest.raises(error, match="the simulator"):
         main(shlex.split(f"train {CORRIDOR} --env-kwargs fault:{fault} fault_at:8 {QUIET}"))
@@ -220,9 +270,7 @@ def test_any_other_exception_is_passed_on_and_the_samples_kept(fault, error):
 def test_a_kill_inside_a_save_leaves_the_last_checkpoint():
     fault = "--env-kwargs fault:kill_in_next_save fault_at:25"
     words = shlex.split(f"train {CORRIDOR} {fault} --save-freq 10 {QUIET}")
-    root = Path(__file__).parents[2]
-    environment = {**os.environ, "PYTHONPATH": f"{root}{os.pathsep}{root / 'tests' / 'support'}"}
-    killed = subprocess.run([sys.executable, "-m", "protorefine", *words], env=environment)
+    killed = subprocess.run([sys.executable, "-m", "protorefine", *words], env=ENVIRON)
     assert killed.returncode == -signal.SIGKILL
     steps = {path.name: PrototypeLSPI.load(path).num_timesteps for path in RUN.glob("*.zip")}
     assert steps == {AGENT.name: 20, "rl_model_10_steps.zip": 10, "rl_model_20_steps.zip": 20}

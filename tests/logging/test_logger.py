@@ -12,9 +12,11 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata as hparams_metadata
 
+from protorefine import PrototypeLSPI
 from protorefine.logging.logger import Logger, run_folder
 from protorefine.logging.model_view import ModelView
 from protorefine.logging.pictures import choose_plane, model_pictures, plot_relevance
+from protorefine.logging.progress import step_bar
 from protorefine.logging.training_log import TrainingLog
 
 
@@ -110,9 +112,9 @@ def test_a_failure_is_one_warning_and_spares_the_other_values(tmp_path, caplog):
 
 def test_a_folder_that_cannot_be_written_does_not_end_training(tmp_path, caplog):
     (tmp_path / "taken").touch()
-    with TrainingLog(Logger(tmp_path / "taken"), {"gamma": 0.9}, start=0, end=9) as log:
+    with TrainingLog(Logger(tmp_path / "taken"), {"gamma": 0.9}, start=0) as log:
         log.step(9)
-        log.episode(1.0, 9)
+        log.episodes([(1.0, 9, None)])
         log.fit({"layers": 3}, model_view(np.arange(4.0)[:, None]), final=True)
     assert len(caplog.messages) == 2  # the events and the projector
 
@@ -149,20 +151,20 @@ def test_runs_with_different_settings_keep_all_their_columns(tmp_path):
 
 
 def test_rollout_tags_are_means_of_the_last_hundred_episodes(tmp_path):
-    with TrainingLog(Logger(tmp_path), {}, start=0, end=300, log_interval=100) as log:
+    with TrainingLog(Logger(tmp_path), {}, start=0, log_interval=100) as log:
         for episode in range(1, 151):
             log.step(2 * episode)
-            log.episode(episode, 2, success=episode > 125)
+            log.episodes([(episode, 2, episode > 125)])
     assert curve(tmp_path, "rollout/ep_rew_mean") == [(200, 50.5), (300, 100.5)]
     assert curve(tmp_path, "rollout/ep_len_mean") == [(200, 2), (300, 2)]
     assert curve(tmp_path, "rollout/success_rate") == [(200, 0), (300, 0.25)]
 
 
 def test_one_step_episodes_do_not_flood_the_log(tmp_path):
-    with TrainingLog(Logger(tmp_path), {}, start=0, end=20_000) as log:
+    with TrainingLog(Logger(tmp_path), {}, start=0) as log:
         for step in range(1, 20_001):
             log.step(step)
-            log.episode(1.0, 1)
+            log.episodes([(1.0, 1, None)])
     steps = [step for step, _ in curve(tmp_path, "rollout/ep_rew_mean")]
     assert 100 < len(steps) < 500
     assert steps[-1] == 20_000
@@ -170,7 +172,7 @@ def test_one_step_episodes_do_not_flood_the_log(tmp_path):
 
 def test_pictures_are_sparing_and_the_last_fit_always_has_them(tmp_path):
     view = model_view(np.arange(10.0).reshape(5, 2), relevance=[0.5, 1])
-    with TrainingLog(Logger(tmp_path), {}, start=0, end=3000) as log:
+    with TrainingLog(Logger(tmp_path), {}, start=0) as log:
         for step in (100, 1000, 2000, 3000):
             log.step(step)
             log.fit({"layers": 4, "converged": True, "model_error": None}, view)
@@ -239,9 +241,17 @@ def test_relevance_plot_keeps_the_largest_and_takes_names_as_text():
 
 
 def test_progress_bar_ends_at_the_total(capsys):
-    with TrainingLog(Logger(), {}, start=1000, end=1200, progress_bar=True) as log:
+    with TrainingLog(Logger(), {}, start=1000, bar=step_bar(1000, 1200)) as log:
         log.step(1200)
-        log.episode(-13.0, 13)
+        log.episodes([(-13.0, 13, None)])
     shown = capsys.readouterr().out
     assert "1,200/1,200 steps" in shown
     assert "last return -13" in shown
+
+
+def test_a_fit_shows_a_bar_when_asked(capsys):
+    agent = PrototypeLSPI("FrozenLake-v1", seed=0).learn(20)
+    agent.fit(agent.transitions())
+    assert not capsys.readouterr().out
+    agent.fit(agent.transitions(), progress_bar=True)
+    assert "Fitting to 80 transitions" in capsys.readouterr().out

@@ -64,3 +64,28 @@ def test_a_named_program_runs_without_being_on_the_path(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     printed = subprocess.check_output(shlex.split(commands.command_line("pytest", "--version")))
     assert printed.decode().strip() == f"pytest {pytest.__version__}"
+
+
+@pytest.mark.parametrize(
+    ("word", "written"),
+    [
+        (r"logs\CartPole-v1_1", r"logs\CartPole-v1_1"),
+        ("", '""'),
+        ("it's R&D", '"it\'s R&D"'),
+        ("my logs\\", r'"my logs\\"'),
+        ('desc:["SF"]', '"desc:[""SF""]"'),
+        ("%PATH%", '""^%"PATH"^%""'),
+    ],
+)
+def test_on_windows_a_command_is_quoted_for_cmd(monkeypatch, word, written):
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert commands.quoted(["protorefine", word]) == f"protorefine {written}"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a shell script")
+def test_the_checks_say_why_they_cannot_run_without_symlinks(tmp_path):
+    shutil.copytree(ROOT / ".ci", tmp_path / ".ci")
+    (tmp_path / "protorefine").mkdir()
+    (tmp_path / "protorefine/agents").write_text("../agents")  # as git writes a link there
+    done = subprocess.run(["bash", tmp_path / ".ci/run"], capture_output=True, text=True)
+    assert done.returncode == 2 and "core.symlinks=true" in done.stderr

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -20,6 +21,8 @@ class Corridor(gym.Env):
         self.action_space = gym.spaces.Discrete(2)
         self.render_mode = render_mode
         self.length, self.fault, self.fault_at, self.steps = length, fault, fault_at, 0
+        if fault_at == 0:
+            self.meet_fault()
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -38,6 +41,13 @@ class Corridor(gym.Env):
             return np.nan
         if self.fault == "bug":
             raise RuntimeError("the simulator broke")
+        if self.fault == "value":
+            return float("the simulator's reading")
+        if self.fault == "file":
+            return open("the simulator's table").read()
+        if self.fault == "hang":
+            print("waiting", flush=True)
+            time.sleep(60)
         if self.fault == "exit":
             raise SystemExit("the simulator quit")
         if self.fault == "kill_in_next_save":

@@ -2,6 +2,7 @@
 
 import secrets
 import signal
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -110,7 +111,7 @@ class TrainingRun:
     def _open_folders(self) -> None:
         options, recipe = self._options, self.config.recipe
         if options.tensorboard_log:
-            options.tensorboard_log.mkdir(parents=True, exist_ok=True)
+            _require_writable(options.tensorboard_log / recipe.name)
         self.folder = RunFolder.create(options.log_folder, self.config, options.command)
         self._monitor = Monitor(self.folder, recipe.id)
         self.agent.verbose = options.verbose
@@ -162,6 +163,14 @@ class TrainingRun:
         with suppress(Exception):  # the fit may be what failed
             self.agent.learn(0, tb_log_name=TENSORBOARD_NAME, reset_num_timesteps=False)
             self.agent.save(self.folder.agent_file)
+
+
+def _require_writable(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(folder)) from error
 
 
 def _agent(config: RunConfig, env: gym.Env, trained_agent: Path | None) -> PrototypeLSPI:

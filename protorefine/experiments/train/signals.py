@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM as a request to stop, so that a run can save before it leaves."""
+"""Ctrl-C, SIGTERM and SIGHUP as a request to stop, so that a run can save before it leaves."""
 
 import math
 import signal
@@ -6,12 +6,14 @@ import threading
 import time
 from typing import Any, Self
 
+from protorefine.agents.runner.signals import STOP_SIGNALS
+
 # Launchers such as `timeout` pass one signal on twice; the copy must not cut the clean-up short.
 ECHO_SECONDS = 1.0
 
 
 class StopRequest:
-    """While entered, either signal raises KeyboardInterrupt and is noted in `signal`.
+    """While entered, each such signal raises KeyboardInterrupt and is noted in `signal`.
 
     The note outlasts code that swallows the exception. After `hold`, signals are only noted.
     """
@@ -23,7 +25,9 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # only it may handle signals
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in STOP_SIGNALS:
+                if number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN:
+                    continue  # under nohup
                 self._previous[number] = signal.signal(number, self._receive)
         return self
 

@@ -1,3 +1,5 @@
+import csv
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -6,10 +8,12 @@ from gymnasium.spaces import Dict, Discrete
 from gymnasium.wrappers import TimeLimit
 from stable_baselines3 import PPO
 from stable_baselines3.common import callbacks as sb3
+from stable_baselines3.common import logger as sb3_logger
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata as hparams_metadata
 
 from protorefine import PrototypeLSPI
 
@@ -147,3 +151,86 @@ def test_the_value_of_an_sb3_model_is_that_of_its_actions():
     model.policy.action_net.bias.data[1] = 100
     agent = PrototypeLSPI(Corridor(), gamma=0.5, seed=0).learn(99)
     assert agent.policy_value(model, 0) == pytest.approx(-1.875, abs=0.02)
+
+
+def test_the_maskable_evaluation_needs_a_method_that_taxi_lacks():
+    maskable = pytest.importorskip("sb3_contrib.common.maskable.evaluation")
+    wrappers = pytest.importorskip("sb3_contrib.common.wrappers")
+    agent, env = PrototypeLSPI("Taxi-v4"), Monitor(gym.make("Taxi-v4", max_episode_steps=5))
+    with pytest.raises(ValueError, match="does not support action masking"):
+        maskable.evaluate_policy(agent, env)
+    masked = wrappers.ActionMasker(env, lambda env: env.unwrapped.action_mask(env.unwrapped.s))
+    assert maskable.evaluate_policy(agent, masked) == (-5, 0)  # an illegal pickup would cost 10
+
+
+def test_a_given_logger_gets_everything_in_each_of_its_formats(tmp_path, caplog):
+    logger = sb3_logger.configure(str(tmp_path), ["log", "csv", "json", "tensorboard"])
+    agent = PrototypeLSPI(Corridor(), seed=0, tensorboard_log=tmp_path / "unused")
+    agent.set_logger(logger)
+    assert agent.learn(50, Recorder()).logger is logger
+    logger.close()
+    with open(tmp_path / "progress.csv") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["model/samples"] for row in rows if row["model/samples"]] == ["50"]
+    assert scalars(tmp_path, "custom/steps")[-1] == (50, 50)
+    assert "pictures/value_function" in EventAccumulator(str(tmp_path)).Reload().Tags()["images"]
+    assert not (tmp_path / "unused").exists() and not caplog.records
+    with pytest.raises(ValueError, match="takes a Logger"):
+        agent.set_logger("logs")
+
+
+def test_a_callback_finds_the_rest_of_sb3s_logger(tmp_path, capsys, caplog):
+    class Keeper(sb3_logger.KVWriter):
+        def write(self, values, excluded, step=0):
+            assert values.keys() == excluded.keys()
+            kept.update(values)
+
+    class Writing(Recorder):
+        def _on_training_start(self):
+            formats = self.logger.output_formats
+            [board] = [f for f in formats if isinstance(f, sb3_logger.TensorBoardOutputFormat)]
+            board.writer.add_scalar("direct", self.model.n_envs, 7)
+            formats.append(Keeper())
+            self.logger.debug("unseen")
+            self.logger.info("copies:", self.model.n_envs)
+            self.logger.warn("100%", "hot")
+
+    kept = {}
+    agent = PrototypeLSPI(make_vec_env(Corridor, 2), tensorboard_log=tmp_path, verbose=1)
+    agent.learn(10, Writing())
+    assert scalars(tmp_path / "PrototypeLSPI_1", "direct") == [(7, 2)]
+    assert scalars(tmp_path / "PrototypeLSPI_1", "model/samples") == [(10, 10)]
+    assert kept["model/samples"] == 10
+    assert capsys.readouterr().out.startswith("copies: 2\n")
+    assert caplog.messages == ["100% hot"]
+
+
+def test_a_callbacks_hparams_are_the_ones_that_tensorboard_reads(tmp_path):
+    class Describing(Recorder):
+        def _on_training_start(self):
+            self.logger.record("hparams", sb3_logger.HParam({"a": 1}, {"rollout/ep_len_mean": 0}))
+
+        def _on_training_end(self):
+            self.logger.record("hparams", sb3_logger.HParam({"b": 2}, {"score": 5}))
+
+    def columns(run):
+        [first] = EventAccumulator(str(run)).Reload().PluginTagToContent("hparams").values()
+        return set(hparams_metadata.parse_session_start_info_plugin_data(first).hparams)
+
+    PrototypeLSPI(Corridor(), seed=0, tensorboard_log=tmp_path).learn(30, Describing())
+    run = tmp_path / "PrototypeLSPI_1"
+    assert columns(run) >= {"a", "gamma"} and columns(run / "hparams_30") >= {"b", "gamma"}
+    assert min(length for _, length in scalars(run, "rollout/ep_len_mean")) >= 4
+    assert scalars(run / "hparams_30", "score") == [(30, 5)]
+
+
+def test_each_curve_has_one_point_at_a_step(tmp_path):
+    env = make_vec_env(lambda: TimeLimit(Corridor(), 2), 2)
+    agent = PrototypeLSPI(env, seed=0, tensorboard_log=tmp_path).learn(12, Recorder())
+    agent.learn(0, reset_num_timesteps=False)
+    log = EventAccumulator(str(tmp_path / "PrototypeLSPI_1")).Reload()
+    for tag in log.Tags()["scalars"]:
+        steps = [event.step for event in log.Scalars(tag)]
+        assert steps == sorted(set(steps)) and steps[-1] == 12, tag
+    mean = np.mean([episode["r"] for episode in agent.ep_info_buffer])
+    assert log.Scalars("rollout/ep_rew_mean")[-1].value == pytest.approx(mean)

@@ -1,4 +1,5 @@
 import signal
+from contextlib import closing
 from functools import partial
 
 import gymnasium as gym
@@ -6,7 +7,13 @@ import numpy as np
 import pytest
 from agent_envs import Counting, CountingWithMethod, Scripted, assert_same_samples
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from gymnasium.wrappers import NormalizeObservation, RecordEpisodeStatistics, TransformReward
+from gymnasium.wrappers import (
+    NormalizeObservation,
+    NormalizeReward,
+    RecordEpisodeStatistics,
+    TimeLimit,
+    TransformReward,
+)
 
 from protorefine import PrototypeLSPI
 from protorefine.agents.learner import Learner
@@ -24,6 +31,9 @@ VECTORS = {
     **{mode.name: partial(SyncVectorEnv, autoreset_mode=mode) for mode in AutoresetMode},
     "shared buffer": partial(SyncVectorEnv, autoreset_mode=AutoresetMode.DISABLED, copy=False),
     "wrapped": lambda makers: gym.wrappers.vector.RecordEpisodeStatistics(SyncVectorEnv(makers)),
+    "wrapped, DISABLED": lambda makers: gym.wrappers.vector.RecordEpisodeStatistics(
+        SyncVectorEnv(makers, autoreset_mode=AutoresetMode.DISABLED)
+    ),
     "listed infos": lambda makers: gym.wrappers.vector.DictInfoToList(SyncVectorEnv(makers)),
     "SB3": sb3_vec_env,
 }
@@ -57,7 +67,8 @@ def test_vector_envs_give_the_transitions_of_single_envs(kind, make):
     for env in copies:
         alone = PrototypeLSPI(make(env.length), seed=0).learn(env.steps).transitions()
         assert np.array_equal(rows(data, env.length), rows(alone, env.length))
-        assert {"r": -sum(range(env.length + 1)), "l": env.length} in agent.ep_info_buffer
+        whole = {"r": -sum(range(env.length + 1)), "l": env.length}
+        assert agent.ep_info_buffer.count(whole) == env.steps // env.length
         if env.masked:
             own = data[data.observations[:, 2] == env.length]
             assert np.array_equal(own.action_masks, alone.action_masks)
@@ -126,6 +137,80 @@ def test_using_the_training_env_between_calls_makes_no_false_transition():
     assert np.allclose(data.next_observations[:, 0], position + 0.02 * velocity, atol=1e-6)
 
 
+def in_processes(makers):
+    return AsyncVectorEnv(makers, context="fork")
+
+
+def in_sb3s_processes(makers):
+    from stable_baselines3.common.vec_env import SubprocVecEnv
+
+    return SubprocVecEnv(makers, start_method="fork")
+
+
+def assert_each_step_follows_from_its_observation(data):
+    assert (data.next_observations - data.observations == [0, 1, 0]).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(
+    "vector", [SyncVectorEnv, sb3_vec_env, in_processes, in_sb3s_processes, None]
+)
+def test_episodes_go_on_unless_somebody_else_has_used_the_env(vector):
+    def use_at_the_last_but_one_step(local, _):
+        if local["self"].num_timesteps == local["total_timesteps"] - agent.n_envs:
+            env.reset()
+        return True
+
+    make = partial(Counting, 50)
+    with closing(vector([make] * 2) if vector else TimeLimit(make(), 50)) as env:
+        agent = PrototypeLSPI(env, seed=0)
+        go_on = partial(agent.learn, 3 * agent.n_envs, reset_num_timesteps=False)
+        go_on()
+        go_on(callback=lambda *_: True)
+        env.reset()
+        go_on()
+        env.step(np.zeros(2, int) if vector else 0)
+        go_on(callback=use_at_the_last_but_one_step)
+    assert_each_step_follows_from_its_observation(data := agent.transitions())
+    assert data.observations[:: agent.n_envs, 1].tolist() == [0, 1, 2, 3, 4, 5, 0, 1, 2, 0, 1, 0]
+
+
+def test_using_an_env_that_has_no_randomness_or_time_limit_is_noticed():
+    agent = PrototypeLSPI(Counting(9), seed=0).learn(2)
+    agent.env.reset()
+    data = agent.learn(2, reset_num_timesteps=False).transitions()
+    assert_each_step_follows_from_its_observation(data)
+
+
+def test_a_callback_may_change_the_envs_settings_without_ending_its_episode():
+    def lengthen(*_):
+        env.length += 0.5
+        return True
+
+    env = Counting(9)
+    assert PrototypeLSPI(env, seed=0).learn(5, lengthen).transitions().starts.sum() == 1
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_each_vector_env_is_read_in_its_own_mode(mode):
+    env = SyncVectorEnv([Counting] * 2, autoreset_mode=mode)
+    other = AutoresetMode.SAME_STEP if mode == AutoresetMode.NEXT_STEP else AutoresetMode.NEXT_STEP
+    # What making a second vector env does to the first in Gymnasium 1.3.
+    env.metadata = {**env.metadata, "autoreset_mode": other}
+    data = PrototypeLSPI(env, seed=0).learn(20).transitions()
+    assert_each_step_follows_from_its_observation(data)
+    assert len(data) == sum(copy.steps for copy in env.envs)
+
+
+def test_a_wild_observation_draws_one_warning_that_names_its_step():
+    def script(step):
+        return [1 + 0.1 * np.sin(step), 1e6 if step in (57, 58) else np.cos(step)], 0.0
+
+    with pytest.warns(UserWarning, match=r"At step 57, obs_1 is 1e\+06") as caught:
+        PrototypeLSPI(Scripted(script), seed=0).learn(99)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
 def test_episode_figures_are_the_monitors_where_there_is_one():
     env = TransformReward(RecordEpisodeStatistics(Counting()), lambda reward: 100 * reward)
     assert PrototypeLSPI(env, seed=0).learn(4).ep_info_buffer == [{"r": -6, "l": 3}]
@@ -137,6 +222,8 @@ def test_episode_figures_are_the_monitors_where_there_is_one():
         (([0, np.nan], 1), r"obs\[1\] = nan"),
         (([-np.inf, 0], 1), r"obs\[0\] = -inf"),
         (([0, 0], np.nan), "reward nan"),
+        (([0, -1e200], 1), r"obs\[1\] = -1e\+200.*within ±1e\+100"),
+        (([0, 0], 1e200), r"reward 1e\+200.*within ±1e\+100"),
         (([0, 0], None), "reward None"),
         (([0, 0], [1, 2]), r"reward \[1, 2\]"),
     ],
@@ -204,6 +291,17 @@ def test_running_normalisation_draws_a_warning():
         with pytest.warns(UserWarning, match="changes its scale"):
             agent = PrototypeLSPI(env)
     assert agent.get_vec_normalize_env() is normalised
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("vector", [SyncVectorEnv, sb3_vec_env, in_processes])
+@pytest.mark.parametrize("wrapper", [NormalizeObservation, NormalizeReward])
+def test_so_does_normalising_each_copy(vector, wrapper):
+    with (
+        closing(vector([lambda: TimeLimit(wrapper(Counting()), 9)] * 2)) as env,
+        pytest.warns(UserWarning, match=f"{wrapper.__name__} changes its scale"),
+    ):
+        PrototypeLSPI(env)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,51 @@
+"""Observations that lie absurdly far from all the others, as a failed sensor's do."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from protorefine.data.samples import Layout
+
+_FEWEST = 30
+_REFERENCE_ROWS = 2000
+# In widths of the range that holds most values.
+_FAR, _ABSURD = 50, 1e4
+
+
+class Wild(NamedTuple):
+    row: int
+    what: str
+
+    def sentence(self, where: str) -> str:
+        return (
+            f"At {where}, {self.what}. If that wild value is a glitch, mend the sensor or remove "
+            "the steps to and from it."
+        )
+
+
+def find_wild(
+    layout: Layout, labels: Sequence[str], before: np.ndarray, after: np.ndarray, usual: np.ndarray
+) -> Wild | None:
+    """The first step, from `before` to `after`, with a value far outside most of `usual`."""
+    if len(usual) < _FEWEST:
+        return None
+    reference = usual[:: 1 + len(usual) // _REFERENCE_ROWS]
+    low, middle, high = np.quantile(reference, [0.02, 0.5, 0.98], axis=0, method="nearest")
+    # A channel that rests at 0 has no scale to go by, and may be a rare flag.
+    width = np.where(high > low, high - low, _FAR * np.abs(middle))
+    width[(width == 0) | layout.categorical] = np.inf
+    usual_gaps = np.abs(reference - middle) / width
+    # A heavy tail thins out by degrees, while a glitch stands alone.
+    tail = np.where(usual_gaps <= _FAR, usual_gaps, 0).max(axis=0)
+    limit = width * np.where(tail > _FAR / 5, _ABSURD, _FAR)
+    found = []
+    for observations in (before, after):
+        if (wild := np.abs(observations - middle) > limit).any():
+            row, column = np.unravel_index(wild.argmax(), wild.shape)
+            what = (
+                f"{labels[column]} is {observations[row, column]:g}, while most lie from "
+                f"{low[column]:g} to {high[column]:g}"
+            )
+            found.append(Wild(int(row), what))
+    return min(found, default=None)
