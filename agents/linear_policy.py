@@ -8,6 +8,7 @@ from protorefine.agents.spaces.actions import ActionCodec
 from protorefine.agents.spaces.observations import ObservationCodec
 from protorefine.agents.spaces.policies import ObservationFunction, predicted
 from protorefine.control.protocols import FlatLinear
+from protorefine.files import PathLike
 
 
 class LinearPolicy:
@@ -49,3 +50,17 @@ class LinearPolicy:
         """As the agent's `predict` with `lookahead=0`."""
         act = self._linear.act
         return predicted(self._observing, self._acting, act, observation, action_masks), state
+
+    def export(self, path: PathLike, *, action_masks: bool = False) -> None:
+        """Write a file that gives `predict`'s actions without this package.
+
+        Args:
+            path: Ends in ".onnx", or in ".py" for a module that needs only NumPy. A failure
+                leaves an old file whole.
+            action_masks: Give the ONNX model an optional input for masks. The module takes them
+                in any case.
+        """
+        # Imported here, as it brings Numba and SciPy, which `import protorefine` leaves for later.
+        from protorefine.agents.export.files import write_policy
+
+        write_policy(path, self._linear, self._observing, self._acting, action_masks)

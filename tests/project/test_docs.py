@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [
     "docs/agent.md",
     "docs/environments.md",
+    "docs/export.md",
     "docs/logged-data.md",
     "docs/published.md",
     "docs/saved-files.md",

@@ -1,0 +1,1 @@
+"""A linear policy as a file that runs without this package."""

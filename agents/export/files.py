@@ -1,0 +1,49 @@
+"""Writing a policy in the format that a file's name asks for, and playing what was written."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from gymnasium import Space
+
+from protorefine.agents.export import onnx_file, python_file
+from protorefine.agents.export.scorers import scorer_of
+from protorefine.agents.spaces.actions import ActionCodec, action_codec
+from protorefine.agents.spaces.observations import ObservationCodec
+from protorefine.control.protocols import FlatLinear
+from protorefine.files import PathLike, write_atomically
+
+FORMATS = {".onnx": onnx_file, ".py": python_file}
+
+
+def write_policy(
+    path: PathLike,
+    linear: FlatLinear,
+    observing: ObservationCodec,
+    acting: ActionCodec,
+    masked: bool,
+) -> None:
+    if masked and not acting.count:
+        raise ValueError(f"Action masks need finitely many actions, not {acting.space}; omit them.")
+    content = _format(path).render(scorer_of(linear, observing), observing, acting, masked)
+    with write_atomically(path) as file:
+        file.write(content)
+
+
+class ExportedPolicy:
+    """A file that `write_policy` has just written, behind SB3's `predict` for batches."""
+
+    def __init__(self, path: PathLike, observation_space: Space, action_space: Space) -> None:
+        codecs = ObservationCodec(observation_space), action_codec(action_space)
+        self._predict = _format(path).load(path, *codecs)
+
+    def predict(
+        self, observations: Any, deterministic: bool = True, action_masks: Any = None
+    ) -> tuple[Any, None]:
+        return self._predict(observations, action_masks), None
+
+
+def _format(path: PathLike) -> Any:
+    if (suffix := Path(path).suffix.lower()) not in FORMATS:
+        raise ValueError(f"Cannot export to '{os.fspath(path)}': end its name in .onnx or .py.")
+    return FORMATS[suffix]
