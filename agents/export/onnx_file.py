@@ -137,7 +137,7 @@ def _layer(graph: _Graph, layer: PrototypeLayer | FourierLayer, before: str) -> 
 
 def _table(graph: _Graph, scorer: Table, observations: str) -> str:
     offsets = graph("Sub", _clipped(graph, observations, scorer.low, scorer.high), scorer.low)
-    places = graph("ReduceSum", graph("Mul", offsets, scorer.strides), np.int64([1]), keepdims=0)
+    places = graph("ReduceSum", graph("Mul", offsets, scorer.strides), [1], keepdims=0)
     return _looked_up(graph, scorer, graph.cast(places, np.int64))
 
 
@@ -148,7 +148,9 @@ def _nearest(graph: _Graph, scorer: Nearest, observations: str) -> str:
     products = graph("MatMul", points, graph("Transpose", graph("Mul", states, -2.0)))
     squares = graph("Add", products, graph("Transpose", _squared_lengths(graph, states)))
     squares = graph("Max", graph("Add", squares, _squared_lengths(graph, points)), 0.0)
-    limit = graph("Mul", graph("ReduceMin", squares, axes=[1]), 1 + TIE)
+    least = graph("ReduceMin", squares, axes=[1])
+    # ONNX Runtime would drop a product with 1 + TIE, which it rounds to 1.
+    limit = graph("Add", least, graph("Mul", least, TIE))
     nearest = graph.cast(graph("LessOrEqual", squares, limit), np.float32)
     return _looked_up(graph, scorer, _first_largest(graph, nearest))
 
@@ -173,7 +175,7 @@ def _allowed(graph: _Graph, acting: ActionCodec) -> str:
         return masks
     by_part = graph("Equal", graph("Shape", masks, start=1), counts.sum())
     # This fails for any other width, which would otherwise be misread in silence.
-    shape = graph("Where", by_part, np.int64([0, counts.sum()]), np.int64([0, acting.count]))
+    shape = graph("Where", by_part, [0, counts.sum()], [0, acting.count])
     flags = graph.cast(graph("Reshape", masks, shape), np.float32)
     of_parts = np.column_stack(np.unravel_index(joint, counts)) + counts.cumsum() - counts
     columns = graph("Where", by_part, graph.packed(of_parts, np.int64), joint[:, None])
@@ -188,7 +190,7 @@ def _scaled(graph: _Graph, acting: ActionCodec, scores: str) -> str:
     values = _clipped(graph, values, low, high)
     if np.dtype(space.dtype).kind != "f":
         values = graph("Round", values)
-    return graph.cast(graph("Reshape", values, np.int64([-1, *space.shape])), space.dtype)
+    return graph.cast(graph("Reshape", values, [-1, *space.shape]), space.dtype)
 
 
 def _standardised(graph: _Graph, coordinates: Coordinates, observations: str) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium import spaces
 
 from protorefine import __version__
-from protorefine.agents.export.scorers import FARTHEST, TIE, Scorer
+from protorefine.agents.export.scorers import FARTHEST, TIE, Scorer, Table
 from protorefine.agents.spaces.actions import ActionCodec
 from protorefine.agents.spaces.observations import ObservationCodec, bounds
 from protorefine.data.arrays import leaves
@@ -39,7 +39,7 @@ def render(scorer: Scorer, observing: ObservationCodec, acting: ActionCodec, mas
         version=__version__,
         kind=type(scorer).__name__,
         scorer=scorer,
-        flagged=hasattr(scorer, "coordinates") and not np.isnan(scorer.coordinates.labels).all(),
+        flagged=not isinstance(scorer, Table) and not np.isnan(scorer.coordinates.labels).all(),
         farthest=FARTHEST,
         tie=TIE,
         # The keys of a Dict are the only text of the user's, and stand only in this literal.

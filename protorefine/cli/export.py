@@ -81,9 +81,9 @@ def _export_policy(args: argparse.Namespace, file: Path, config: RunConfig) -> N
             run_episodes(player, envs, seeds, max_steps=cap, use_masks=agent.use_masks)
             for player in (exported, agent)
         )
+    print(f"Returns in {config.env}")
     print_rows(
         {
-            "Scored in": config.env,
             "Exported file": score(ours),
             "Agent's predict": score(theirs),
             "Difference": _difference(ours, theirs),

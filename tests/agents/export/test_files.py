@@ -275,3 +275,13 @@ def test_the_corridor_worked_by_hand(tmp_path):
     case = Case(PrototypeLSPI(Corridor(), seed=0).learn(99), tmp_path / "p")
     assert case.predict(range(4)).tolist() == [1] * 4
     assert case.predict(0, [True, False, True]) == 0  # the action never tried comes last
+
+
+def test_ties_among_labels_are_settled_alike_despite_rounding(tmp_path):
+    rng = np.random.default_rng(0)
+    seen, best = rng.integers(5, size=(60, 8)), rng.integers(2, size=60)
+    case = Case(counted(MultiDiscrete([5] * 8), seen, best), tmp_path / "p")
+    # Between labels, the distance counts the parts that differ.
+    expected = best[(case.rows[:, None] != seen).sum(axis=2).argmin(axis=1)]
+    assert_same(case.predict(case.rows), expected)
+    assert_same(case.run(case.rows), expected)
