@@ -1,5 +1,6 @@
 """A run's configuration: YAML in the RL Zoo's form, overridden by the command line."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -23,7 +24,9 @@ EXPECTED = {
     "use_masks": "true or false",
 }
 TUPLE_TAG = "tag:yaml.org,2002:python/tuple"
-# YAML 1.1, which PyYAML reads, takes 1e5 for text.
+INT_TAG, FLOAT_TAG = "tag:yaml.org,2002:int", "tag:yaml.org,2002:float"
+# YAML 1.1, which PyYAML reads, takes 1e5 and 09 for text, 010 for 8 and 1:30 for 90.
+DECIMAL = re.compile(r"[-+]?[0-9][0-9_]*$")
 EXPONENT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]+$")
 
 
@@ -59,11 +62,12 @@ class RunConfig:
         return replace(self, **changes, settings={**self.settings, **settings})
 
     def updated_from(self, path: Path, env_id: str | None = None) -> Self:
-        """Overridden by a YAML file: by its section for the environment, or all of a flat file."""
+        """Overridden by a YAML or JSON file: its section for the environment, or all of it."""
         try:
-            with path.open("rb") as file:
-                document = yaml.load(file, _Loader)
-            return self.updated(_section(document, env_id))
+            return self.updated(_section(_document(path), env_id))
+        except json.JSONDecodeError as error:
+            problem = f"line {error.lineno}: {error.msg}."
+            raise ValueError(f"{path} is not valid JSON: {problem}") from None
         except (yaml.YAMLError, RecursionError) as error:
             raise ValueError(f"{path} is not valid YAML: {_one_line(error)}") from None
         except ValueError as error:
@@ -114,6 +118,27 @@ def _checked(key: str, value: Any) -> Any:
     raise unknown_setting(key, KEYS)
 
 
+def _document(path: Path) -> Any:
+    """JSON goes to its own parser, because YAML forbids the tabs that may indent it."""
+    content = path.read_bytes()
+    try:
+        return json.loads(content, object_pairs_hook=_without_repeats)
+    except (json.JSONDecodeError, UnicodeDecodeError) as not_json:
+        try:
+            return yaml.load(content, _Loader)
+        except yaml.YAMLError as not_yaml:
+            raise (not_json if path.suffix.lower() == ".json" else not_yaml) from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    entries = {}
+    for key, value in pairs:
+        if key in entries:
+            raise ValueError(f"it repeats {key!r}; keep one of them.")
+        entries[key] = value
+    return entries
+
+
 def _section(document: Any, env_id: str | None) -> Mapping[str, Any]:
     if not isinstance(document, Mapping):
         raise ValueError("expected lines of `name: value`, such as `gamma: 0.99`.")
@@ -148,7 +173,7 @@ def _one_line(error: Exception) -> str:
 
 
 class _Loader(yaml.SafeLoader):
-    """Safe YAML with tuples and exponents, in which a repeated key is an error."""
+    """Safe YAML with tuples and decimal numbers, in which a repeated key is an error."""
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
@@ -160,6 +185,14 @@ class _Loader(yaml.SafeLoader):
             seen.add(str(key.value))
         return node
 
+    def construct_number(self, node: Any) -> int | float | str:
+        text = self.construct_scalar(node)
+        if ":" in text:
+            return text
+        if node.tag == FLOAT_TAG:
+            return self.construct_yaml_float(node)
+        return int(text.replace("_", "")) if DECIMAL.match(text) else self.construct_yaml_int(node)
+
     def construct_tuple(self, node: Any) -> tuple:
         return tuple(self.construct_sequence(node, deep=True))
 
@@ -169,6 +202,9 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Loader.add_constructor(TUPLE_TAG, _Loader.construct_tuple)
+for _tag in (INT_TAG, FLOAT_TAG):
+    _Loader.add_constructor(_tag, _Loader.construct_number)
 _Dumper.add_representer(tuple, lambda dump, items: dump.represent_sequence(TUPLE_TAG, items, True))
 for _side in (_Loader, _Dumper):
-    _side.add_implicit_resolver("tag:yaml.org,2002:float", EXPONENT, list("-+.0123456789"))
+    _side.add_implicit_resolver(FLOAT_TAG, EXPONENT, list("-+.0123456789"))
+    _side.add_implicit_resolver(INT_TAG, DECIMAL, list("-+0123456789"))

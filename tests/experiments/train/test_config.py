@@ -1,5 +1,6 @@
 """Settings as people type them, in YAML and on the command line, and the environments they name."""
 
+import json
 from contextlib import ExitStack
 
 import pytest
@@ -70,9 +71,46 @@ def test_default_section_and_flat_file_serve_any_environment(tmp_path):
 
 
 def test_a_written_configuration_reads_back_the_same(tmp_path):
-    arguments = {"size": (3, (4, 5)), "rows": ["no"], "tag": "1e3", "rate": 1e-7, "név": "é"}
+    arguments = {
+        "size": (3, (4, 5)),
+        "rows": ["no"],
+        "tag": "1e3",
+        "id": "09",
+        "rate": 1e-7,
+        "név": "é",
+    }
     config = RunConfig("a/B-v0", arguments, ({"x.Y": {"k": 1}},), ("p",), 5, 0, {"gamma": 0.5})
     assert load(tmp_path, config.to_yaml()) == config
+
+
+@pytest.mark.parametrize("name", ["conf.json", "conf.yml"])
+def test_json_may_be_indented_with_tabs(tmp_path, name):
+    entries = {"A-v0": {"seed": 3, "gamma": 5e-1, "env_kwargs": {"size": [1, 2]}}}
+    (tmp_path / name).write_text(json.dumps(entries, indent="\t"), encoding="utf-8-sig")
+    expected = RunConfig("A-v0", {"size": [1, 2]}, seed=3, settings={"gamma": 0.5})
+    assert RunConfig().updated_from(tmp_path / name) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{\n\t"seed": 1\n\t"gamma": 0.5}', "not valid JSON: line 3"),
+        ('{"seed":1,"seed":2}', "repeats"),
+    ],
+)
+def test_a_mistake_in_json_is_named(tmp_path, text, message):
+    (tmp_path / "conf.json").write_text(text)
+    with pytest.raises(ValueError, match=rf"conf\.json.*{message}"):
+        RunConfig().updated_from(tmp_path / "conf.json")
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("010", 10), ("09", 9), ("-010", -10), ("1_000", 1000), ("0x10", 16), ("1:30", "1:30")],
+)
+def test_numbers_are_neither_octal_nor_base_sixty(tmp_path, text, value):
+    config = load(tmp_path, f"seed: 010\nenv_kwargs:\n  x: {text}")
+    assert (config.seed, config.env_kwargs) == (10, {"x": value})
 
 
 def test_arguments_merge_but_do_not_follow_to_another_environment():
