@@ -1,6 +1,7 @@
 """Transitions as a Minari dataset, whose episodes hold T actions and T + 1 observations."""
 
 import os
+import shutil
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -78,11 +79,18 @@ def write(dataset_id: str, episodes: Iterable[Batch], metadata: Mapping[str, Any
             f"{dataset_id!r} is no Minari id. Write it like 'cartpole/random-v0'."
         ) from None
     buffers = [minari.data_collector.EpisodeBuffer(**_episode(steps)) for steps in episodes]
+    folder = minari.storage.get_dataset_path(dataset_id)
+    is_new = not os.path.lexists(folder)
     with warnings.catch_warnings():
         # Minari warns of each optional field that is left out, which only matters for publishing.
         warnings.filterwarnings("ignore", r".* is (set to )?None", UserWarning)
         options = {"jpeg_encoding": False, **metadata}
-        return minari.create_dataset_from_buffers(dataset_id, buffers, **options)
+        try:
+            return minari.create_dataset_from_buffers(dataset_id, buffers, **options)
+        except BaseException:
+            if is_new:  # Minari would take the half-written folder for a dataset with this id
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
 
 
 def _open_local(dataset_id: str) -> Any:
