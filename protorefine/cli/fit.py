@@ -1,6 +1,8 @@
 """Fit an agent to logged transitions, with no environment."""
 
 import argparse
+import sys
+import warnings
 from contextlib import closing
 from pathlib import Path
 
@@ -8,7 +10,9 @@ from protorefine.agents.prototype_lspi import PrototypeLSPI
 from protorefine.cli.options import add_env_arguments, add_setting_arguments, configured, user_path
 from protorefine.cli.summary import print_rows
 from protorefine.commands import command_line
-from protorefine.data.transitions import Transitions
+from protorefine.data.columns import ROLES
+from protorefine.data.transitions import RewardFunction, Transitions
+from protorefine.experiments.environments import _import
 from protorefine.experiments.train.config import RunConfig
 
 
@@ -17,6 +21,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", help="a .csv or .npz file, or a Minari dataset's folder")
     add("-o", "--output", type=user_path, default="agent.zip", metavar="FILE", help="(agent.zip)")
     add("--minari", action="store_true", help="data is the id of a local Minari dataset")
+    add(
+        "--columns",
+        nargs="+",
+        action="extend",
+        type=_role_and_name,
+        default=[],
+        metavar="ROLE:NAME",
+        help="the file's own names, such as 'obs:T room' 'obs:flow*' action:valve; the roles are "
+        + ", ".join(names[0] for names in ROLES.values()),
+    )
+    add("--reward", metavar="MODULE:FUNCTION", help="gets the transitions, returns their rewards")
     add("--decimal", choices=(".", ","), metavar="MARK", help="a CSV's decimal mark, if in doubt")
     add("-tb", "--tensorboard-log", metavar="DIR", help="log the fit to TensorBoard")
     add_env_arguments(parser, required=False)
@@ -26,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     config = configured(RunConfig(), args)
-    data = _read(args, config)
+    data = _in_spaces(_read(args), config)
     tensorboard_log = user_path(args.tensorboard_log) if args.tensorboard_log else None
     agent = PrototypeLSPI(
         observation_space=data.observation_space,
@@ -56,11 +71,47 @@ def run(args: argparse.Namespace) -> None:
     print_rows(rows)
 
 
-def _read(args: argparse.Namespace, config: RunConfig) -> Transitions:
-    if args.minari:
-        data = Transitions.from_minari(args.data)
-    else:
-        data = Transitions.read(user_path(args.data), decimal=args.decimal)
+def _role_and_name(word: str) -> tuple[str, str]:
+    role, _, name = word.partition(":")
+    if not (role and name):
+        raise argparse.ArgumentTypeError(
+            f"write ROLE:NAME for each column, in quotes if it has spaces, not {word!r}"
+        )
+    return role, name
+
+
+def _reward_function(name: str) -> RewardFunction:
+    module, _, function = name.rpartition(":")
+    if not (module and function):
+        raise ValueError(
+            f"--reward takes MODULE:FUNCTION, such as plant:reward for plant.py, not {name!r}. "
+            "To name a column of rewards, use --columns reward:NAME."
+        )
+    if not callable(found := getattr(_import(module), function, None)):
+        raise ValueError(f"{module} has no function named {function!r}.")
+    return found
+
+
+def _read(args: argparse.Namespace) -> Transitions:
+    if args.minari and args.columns:
+        raise ValueError("A Minari dataset has no columns to name. Leave out --columns.")
+    reward = None if args.reward is None else _reward_function(args.reward)
+    columns: dict[str, list[str]] = {}
+    for role, name in args.columns:
+        columns.setdefault(role, []).append(name)
+    with warnings.catch_warnings(action="always", category=UserWarning):
+        warnings.showwarning = _show_warning
+        if args.minari:
+            return Transitions.from_minari(args.data, reward=reward)
+        path = user_path(args.data)
+        return Transitions.read(path, columns=columns, reward=reward, decimal=args.decimal)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"protorefine fit: warning: {message}", file=sys.stderr)
+
+
+def _in_spaces(data: Transitions, config: RunConfig) -> Transitions:
     if config.env is None:
         return data.with_spaces()
     with closing(config.recipe.make()) as env:

@@ -1,6 +1,5 @@
 """Batches of logged values: arrays, or dicts and tuples around them, and their checks."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -25,10 +24,6 @@ NAMES = {
     "action_masks": ("action_mask", "action_masks"),
     "next_action_masks": ("next_action_mask", "next_action_masks"),
 }
-DONE_ADVICE = (
-    "'done' can mean a true end or a time limit, which must be told apart: mark true ends in "
-    "'terminated' and time limits in 'truncated'."
-)
 
 Batch = Any
 Path = tuple[str | int, ...]
@@ -43,14 +38,6 @@ class RowError(ValueError):
 
     def __str__(self) -> str:
         return f"Row {self.row} (counting from 0): {self.problem}"
-
-
-def squeezed(name: str) -> str:
-    """A name without its letter case, spaces and punctuation."""
-    return re.sub(r"[\s_\-.\[\]()#'\ufeff]", "", name.casefold())
-
-
-FIELD_BY_NAME = {squeezed(name): field for field, names in NAMES.items() for name in names}
 
 
 def check_size(numbers: int) -> None:

@@ -1,8 +1,10 @@
 """Logged transitions as users hold them, in the environment's own shapes and types."""
 
+import inspect
 import os
+import warnings
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -15,10 +17,13 @@ from protorefine.data.arrays import (
     Batch,
     RowError,
     checked_fields,
+    require,
     side_by_side,
     take,
 )
+from protorefine.data.columns import Columns, Naming
 from protorefine.data.formats import csv, minari, npz
+from protorefine.data.rows import Log, steps
 from protorefine.data.spaces import (
     conform,
     infer_action_space,
@@ -27,6 +32,9 @@ from protorefine.data.spaces import (
 from protorefine.files import PathLike, write_atomically
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+
+RewardFunction = Callable[["Transitions"], Any]
+Source = tuple[PathLike, str, np.ndarray]  # a file, how its places are written, and each row's
 
 
 class Transitions:
@@ -80,7 +88,7 @@ class Transitions:
         self.action_masks: np.ndarray | None = fields["action_masks"]
         self.next_action_masks: np.ndarray | None = fields["next_action_masks"]
         self.observation_space, self.action_space = observation_space, action_space
-        self._source: tuple[PathLike, np.ndarray] | None = None  # a CSV file, and each row's line
+        self._source: Source | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -126,37 +134,55 @@ class Transitions:
         return data
 
     @classmethod
-    def read(cls, path: PathLike, *, decimal: str | None = None) -> Self:
+    def read(
+        cls,
+        path: PathLike,
+        *,
+        columns: Columns | None = None,
+        reward: RewardFunction | None = None,
+        decimal: str | None = None,
+    ) -> Self:
         """Read a CSV file (.csv, .tsv or .txt), an .npz file or a Minari dataset's folder.
 
-        `decimal` is a CSV file's decimal mark, "." or ",". It is needed only where the numbers
-        themselves do not show it.
+        Next observations that a file lacks come from the following row of the same episode.
+        A column that is given no role is named in a warning.
+
+        Args:
+            path: The file or folder.
+            columns: The file's own names for any of obs, action, reward, next_obs, terminated,
+                truncated, action_mask, next_action_mask, episode, time and ignore, such as
+                `{"obs": ["T room", "T out"], "action": "valve"}`. `*` stands for any text.
+            reward: Gets the transitions and returns a reward for each, which replaces any logged.
+            decimal: A CSV file's decimal mark, "." or ",", where the numbers do not show it.
         """
-        name, suffix = os.fspath(path), Path(path).suffix.lower()
+        _check_reward(reward)
+        naming = Naming.checked(columns, needs_rewards=reward is None)
+        name = os.fspath(path)
         if not os.path.exists(path):
             raise FileNotFoundError(f"There is no data file at '{name}'.")
         if os.path.isdir(path):
-            return cls.from_minari(minari.open_folder(path))
-        if suffix == ".npz":
-            try:
-                return cls(**npz.read(path))
-            except ValueError as error:
-                raise ValueError(f"Cannot read '{name}'. {error}") from error
-        if suffix not in TEXT_SUFFIXES:
-            raise ValueError(
-                f"Cannot read '{name}': its name must end in .csv, .tsv, .txt or .npz. "
-                "From a spreadsheet, save it as CSV UTF-8."
-            )
-        fields, lines = csv.read(path, decimal)
-        with _naming_lines((path, lines)):
+            if columns:
+                raise ValueError(f"'{name}' is a folder, and has no columns to name.")
+            return cls.from_minari(minari.open_folder(path), reward=reward)
+        log = _log(path, naming, decimal)
+        with _naming_lines((path, log.place, log.numbers)), _naming_file(path):
+            fields, rows = steps(log)
+        for warning in log.warnings:
+            warnings.warn(f"'{name}': {warning}", stacklevel=2)
+        source = (path, log.place, log.numbers[rows])
+        with _naming_lines(source), _naming_file(path):
             data = cls(**fields)
-        data._source = (path, lines)
-        return data
+        data._source = source
+        return data._rewarded(reward)
 
     @classmethod
-    def from_minari(cls, dataset: Any) -> Self:
-        """The steps and spaces of a Minari dataset, or of the local dataset with that id."""
-        return cls(**minari.read(dataset))
+    def from_minari(cls, dataset: Any, *, reward: RewardFunction | None = None) -> Self:
+        """The steps and spaces of a Minari dataset, or of the local dataset with that id.
+
+        `reward` is as in `read`.
+        """
+        _check_reward(reward)
+        return cls(**minari.read(dataset))._rewarded(reward)
 
     def write(self, path: PathLike) -> None:
         """Write a .csv or .npz file that `read` takes. A failure leaves an old file whole."""
@@ -175,6 +201,22 @@ class Transitions:
         spaces = {"observation_space": data.observation_space, "action_space": data.action_space}
         episodes = (take(data._fields(), rows) for rows in data._episodes())
         return minari.write(dataset_id, episodes, spaces | metadata)
+
+    def _rewarded(self, reward: RewardFunction | None) -> Self:
+        if reward is None:
+            return self
+        given = reward(self[:])  # a copy, which the function may change
+        rewards = np.asarray(given)
+        if rewards.dtype.kind not in "biuf" or rewards.shape not in [(len(self),), (len(self), 1)]:
+            raise ValueError(
+                f"reward must return {len(self)} numbers, one for each transition, "
+                f"not {given!r:.80} of shape {rewards.shape}."
+            )
+        self.rewards = rewards.astype(float).ravel()
+        with _naming_lines(self._source):
+            remedy = "Make it finite for every transition."
+            require(np.isfinite(self.rewards), self.rewards, "the reward function's value", remedy)
+        return self
 
     def _fields(self) -> dict[str, Batch]:
         return {name: value for name in FIELDS if (value := getattr(self, name)) is not None}
@@ -206,13 +248,49 @@ class Transitions:
             yield rows
 
 
+def _log(path: PathLike, naming: Naming, decimal: str | None) -> Log:
+    suffix = Path(path).suffix.lower()
+    if suffix in TEXT_SUFFIXES:
+        return csv.read(path, decimal, naming)
+    if suffix != ".npz":
+        raise ValueError(
+            f"Cannot read '{os.fspath(path)}': its name must end in .csv, .tsv, .txt or .npz. "
+            "From a spreadsheet, save it as CSV UTF-8."
+        )
+    with _naming_file(path):
+        return npz.read(path, naming)
+
+
+def _check_reward(reward: Any) -> None:
+    try:
+        if reward is not None:
+            inspect.signature(reward).bind(None)
+    except TypeError:
+        raise ValueError(
+            "reward must be a function of one argument, the transitions, such as "
+            "`lambda data: -abs(data.next_observations[:, 0] - 21)`. To name a column of rewards, "
+            "use columns={'reward': NAME} (--columns reward:NAME)."
+        ) from None
+
+
 @contextmanager
-def _naming_lines(source: tuple[PathLike, np.ndarray] | None) -> Iterator[None]:
-    """Speak of a bad row as the line of the file that it came from."""
+def _naming_file(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except RowError:
+        raise
+    except ValueError as error:
+        raise ValueError(f"Cannot read '{os.fspath(path)}'. {error}") from error
+
+
+@contextmanager
+def _naming_lines(source: Source | None) -> Iterator[None]:
+    """Speak of a bad row as the place in the file that it came from."""
     try:
         yield
     except RowError as error:
         if source is None:
             raise
-        path, lines = source
-        raise ValueError(f"'{os.fspath(path)}', line {lines[error.row]}: {error.problem}") from None
+        path, unit, numbers = source
+        place = f"'{os.fspath(path)}', {unit.format(numbers[error.row])}"
+        raise ValueError(f"{place}: {error.problem}") from None

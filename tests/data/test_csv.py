@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,12 @@ FIRST, SECOND = "0.5,-1.25,2,1250.5,0.75,1.234,0\n", "0.75,1.234,0,-1,0.001,-200
 CLEAN = HEADER + FIRST + SECOND
 VALUES = [[0.5, -1.25, 2, 1250.5, 0.75, 1.234, 0], [0.75, 1.234, 0, -1, 0.001, -2000, 1]]
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+ARRAYS = "state;action;reward;next_state;terminated\n{};2;1250.5;{};0\n{};0;-1;{};1\n"
+PAIRS = [[0.5, -1.25], [0.75, 1.234], [0.75, 1.234], [0.001, -2000.0]]
 SHORT = "obs;action;reward;next_obs;terminated\n"
+
+
+pytestmark = pytest.mark.filterwarnings("error")
 
 
 @pytest.fixture
@@ -32,6 +39,19 @@ def table(data):
 
 def with_notes(first, second):
     return f"{HEADER[:-1]},notes\n{FIRST[:-1]},{first}\n{SECOND[:-1]},{second}\n"
+
+
+def with_arrays(spell):
+    return ARRAYS.format(*map(spell, PAIRS))
+
+
+def with_header(names):
+    return f"{names},terminated\n{FIRST}{SECOND}"
+
+
+def as_r_writes(separator):
+    header = separator.join(f'"{name}"' for name in HEADER.strip().split(","))
+    return f"{header}\n" + f'"1",{FIRST}"2",{SECOND}'.replace(",", separator)
 
 
 SAME = {
@@ -63,6 +83,30 @@ SAME = {
     "comments": f"# run 1\n{HEADER}{FIRST}# paused, then resumed\n{SECOND}",
     "joined files": HEADER + FIRST + HEADER + SECOND,
     "notes": with_notes('"two,\nlines"', '5" wide'),
+    "units": with_header("obs_0 [m],obs_1 (rad/s),action(%),reward (€),next_obs_0[m],next_obs_1"),
+    "a row of units": HEADER + "m,m/s,N,EUR,m,m/s,\n" + FIRST + SECOND,
+    "states": CLEAN.replace("obs", "state"),
+    "a word among numbers": CLEAN.replace("obs_1", "obs_speed"),
+    "words": with_header("obsPos,obsSpeed,action_brake,reward,nextObsPos,nextObsSpeed"),
+    "next in other places": with_header("obs[0],obs[1],action,reward,obs_next_0,obs_1_next"),
+    "on and off": CLEAN.replace(",0\n", ",OFF\n").replace(",1\n", ",On\n"),
+    "R's write.table": as_r_writes(" "),
+    "R's write.table with tabs": as_r_writes("\t"),
+    "R's write.table with commas": as_r_writes(","),
+    "R's write.csv": '"",' + as_r_writes(","),
+    "lists": with_arrays(str),
+    "lists without quotes": with_arrays(str).replace(";", ","),
+    "JSON lists": with_arrays(lambda pair: json.dumps(pair, separators=(",", ":"))),
+    "lists beside decimal commas": with_arrays(str).replace("1250.5", "1250,5"),
+    "lists of decimal commas": with_arrays(lambda pair: "[{} {}]".format(*pair)).replace(".", ","),
+    "tuples": with_arrays(lambda pair: tuple(pair)),
+    "NumPy's str": with_arrays(np.array),
+    "NumPy's str between spaces": with_arrays(np.array).replace(";", " "),
+    "NumPy's repr": with_arrays(lambda pair: repr(np.float32(pair))),
+    "NumPy's scalars": with_arrays(lambda pair: list(np.array(pair))).replace(
+        ";2;", ";np.int64(2);"
+    ),
+    "matrices": with_arrays(lambda pair: f'"{np.array(pair)[:, None]}"'),
 }
 
 
@@ -76,8 +120,37 @@ def test_what_pandas_and_numpy_write(tmp_path):
     frame.assign(episode="a").iloc[:, ::-1].to_csv(tmp_path / "frame.csv", sep=";", decimal=",")
     np.savetxt(tmp_path / "array.txt", VALUES, header=" ".join(frame.columns))
     np.savetxt(tmp_path / "array.csv", VALUES, header=HEADER.strip(), delimiter=",")
-    for name in ("frame.csv", "array.txt", "array.csv"):
+    frame.to_csv(tmp_path / "spaced.txt", sep=" ")
+    frame.to_string(tmp_path / "printed.txt")
+    for name in ("frame.csv", "array.txt", "array.csv", "spaced.txt", "printed.txt"):
         assert table(Transitions.read(tmp_path / name)) == VALUES
+
+
+@pytest.mark.parametrize("separator", [",", " ", "\t"])
+def test_long_arrays_that_numpy_wraps_over_lines(separator, tmp_path):
+    seen = np.arange(4 * 60).reshape(4, 60) / 8 - 9
+    columns = {"state": list(seen[:3]), "action": [0, 1, 0], "next_state": list(seen[1:])}
+    pd.DataFrame(columns).assign(reward=1).to_csv(tmp_path / "frame.csv", sep=separator)
+    data = Transitions.read(tmp_path / "frame.csv")
+    np.testing.assert_array_equal(data.observations, seen[:3])
+    np.testing.assert_array_equal(data.next_observations, seen[1:])
+
+
+def test_next_observations_are_paired_by_name(read):
+    data = read("obs_b,obs_a,action,reward,next_obs_a,next_obs_b\n1,2,0,0,20,10")
+    assert (data.observations.tolist(), data.next_observations.tolist()) == ([[1, 2]], [[10, 20]])
+
+
+@pytest.mark.parametrize("name", ["humidity", "reward_total", "next_action", "state", ""])
+def test_a_column_that_is_left_out_is_named(name, read):
+    text = with_notes("", "7").replace("notes", name)
+    with pytest.warns(UserWarning, match=f"left out '{name or 'column 8'}'"):
+        assert table(read(text)) == VALUES
+
+
+def test_row_names_that_are_no_count_are_not_dropped_in_silence(read):
+    with pytest.warns(UserWarning, match="left out 'column 1'"):
+        assert table(read(as_r_writes(" ").replace('"1"', '"17"'))) == VALUES
 
 
 def test_columns_are_ordered_by_number_not_by_text(read):
@@ -130,6 +203,20 @@ def test_a_comma_separated_file_has_decimal_points(read):
         (EUROPEAN.replace("0,001", "0.001"), "line 3: next_obs_0 is '0.001', but .* mark is ','"),
         (CLEAN.replace(",1\n", ",2\n"), "line 3: terminated is 2"),
         (with_notes('"open', "fine"), "line 2: a quote opens"),
+        (with_notes(1, 2).replace("notes", "obs_speed"), "no partner for 'obs_speed'"),
+        (with_notes(1, 2).replace("notes", "obs_2 (rad/s)"), r"no partner for 'obs_2 \(rad/s\)'"),
+        (with_notes(1, 2).replace("notes", "action_brake"), "'action_brake', which may or may not"),
+        (CLEAN.replace("next_obs_1", "next_obs_y"), "no partner for 'obs_1', 'next_obs_y'"),
+        ("Log of state\nT in;T out;u\n1,5;2;3", "line 2: .*lacks obs.*'T in', 'T out', 'u'"),
+        ('"a" "b"\n"1" 0.5 2\n"2" 1.5 3', "line 1: .*lacks obs.*'a', 'b'"),
+        (with_notes(1, 2).replace("\n0.75", "\n").replace(",", " "), "line 3: .*fill every cell"),
+        (with_arrays(str).replace("0.001, ", ""), "line 3: next_state holds 1 numbers, and 2"),
+        (with_arrays(str).replace("0.001", "nan"), r"line 3: next_state is '\[nan"),
+        (with_arrays(str).replace("0.001", "0.001,"), r"line 3: next_state is '\[0.001,,"),
+        (with_arrays(str).replace("-2000.0]", "-20"), r"line 3: next_state is '\[0.001, -20'"),
+        (with_arrays(str).replace("0.001", "1+1"), r"line 3: next_state is '\[1\+1"),
+        (with_arrays(lambda _: np.zeros(2000)), "line 2: state is an array that was cut short"),
+        (with_arrays(lambda _: np.ones((2, 1))), "line 2: .*quotes around each array"),
     ],
     ids=lambda value: str(value)[-30:],
 )
@@ -145,7 +232,7 @@ def test_a_fractional_action_names_its_line(read):
 
 
 def test_rows_keep_their_order_and_lines_across_chunks(read, monkeypatch):
-    monkeypatch.setattr(transitions_csv, "CHUNK_CELLS", 12)
+    monkeypatch.setattr(transitions_csv, "CHUNK_CHARACTERS", 25)
     text = SHORT + "".join(f"{row};0;0;{row + 1};0\n" for row in range(10))
     assert read(text).observations.tolist() == list(range(10))
     with pytest.raises(ValueError, match="line 12: terminated is 3"):

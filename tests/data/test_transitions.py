@@ -160,6 +160,24 @@ def test_minari_takes_the_environment_for_its_metadata():
         data.to_minari("../few")
 
 
+def test_a_failed_minari_write_can_be_tried_again():
+    data = Transitions(**steps()).with_spaces()
+    with pytest.raises(gym.error.NameNotFound):
+        data.to_minari("plant/log-v0", env="Absent-v0")
+    data.to_minari("plant/log-v0")
+    with pytest.raises(ValueError, match="already exists"):
+        data[:1].to_minari("plant/log-v0")
+    assert_same(Transitions.from_minari("plant/log-v0"), data)
+
+
+def test_a_minari_dataset_takes_a_reward_function(tmp_path):
+    Transitions(**steps()).to_minari("log-v0")
+    data = Transitions.read(
+        tmp_path / "minari/log-v0", reward=lambda log: log.rewards - log.actions
+    )
+    assert data.rewards.tolist() == [1, -2, -2]
+
+
 def test_interleaved_episodes_are_followed():
     before = np.array([0, 10, 1, 11, 2, 12])
     data = Transitions(before, [0] * 6, before, before + 1, before == 1)
@@ -285,7 +303,9 @@ def test_npz_takes_common_names_and_ignores_other_arrays(tmp_path):
     ("changes", "message"),
     [
         ({"terminated": None, "dones": [0, 0, 1]}, "true end or a time limit"),
-        ({"next_observations": None}, "lacks next_observations"),
+        ({"observations": None}, "lacks obs"),
+        ({"action_brake": [0, 1, 0]}, "'action_brake', which may or may not"),
+        ({"observations": np.zeros((4, 2))}, "observations has 4 rows and actions has 3"),
         ({"obs": [1, 2, 3]}, "Keep one"),
         ({"rewards": np.array([{}, {}, {}])}, "Python objects"),
         ({"rewards": [0, 0, np.inf]}, "steps.npz.*Row 2"),

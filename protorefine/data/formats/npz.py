@@ -10,14 +10,10 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from protorefine.data.arrays import (
-    DONE_ADVICE,
-    FIELD_BY_NAME,
-    MAX_NUMBERS,
-    REQUIRED,
-    Batch,
-    squeezed,
-)
+from protorefine.data.arrays import MAX_NUMBERS, NAMES, Batch, as_batch, leaves, side_by_side
+from protorefine.data.columns import ColumnError, Naming, left_out
+from protorefine.data.formats.cells import seconds
+from protorefine.data.rows import Log
 from protorefine.files import PathLike
 
 MAX_BYTES = 8 * MAX_NUMBERS
@@ -30,11 +26,13 @@ def write(file: IO[bytes], fields: Mapping[str, Batch]) -> None:
     np.savez_compressed(file, **arrays)
 
 
-def read(path: PathLike) -> dict[str, Batch]:
+def read(path: PathLike, naming: Naming) -> Log:
     with open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                return _fields(archive)
+                names, roles, arrays = _arrays(archive, naming)
+        except ColumnError as error:
+            raise ValueError(f"It {error}") from None
         except _ContentError:
             raise
         except Exception as error:  # zipfile, zlib and NumPy each have errors of their own
@@ -42,31 +40,64 @@ def read(path: PathLike) -> dict[str, Batch]:
                 f"It is damaged or holds Python objects ({error!s:.200}). "
                 "Save arrays of numbers with numpy.savez or Transitions.write."
             ) from error
+    actions = as_batch(arrays[roles["actions"][0]], "actions")
+    log = Log({}, "Row {} (counting from 0)", np.arange(len(next(leaves(actions))[1])))
+    for role, group in roles.items():
+        found = {names[index]: arrays[index] for index in group if index in arrays}
+        if role in NAMES:
+            log.fields[role] = _joined(found)
+        elif role == "episode":
+            log.episodes = {name: np.atleast_1d(array) for name, array in found.items()}
+        elif role == "time":
+            log.times = {name: _times(array, name) for name, array in found.items()}
+    unused = sorted(set(range(len(names))).difference(*roles.values()))
+    log.warnings += left_out([names[index] for index in unused], roles)
+    return log
 
 
 class _ContentError(ValueError):
     pass
 
 
-def _fields(archive: Any) -> dict[str, Batch]:
-    names: dict[str, list[str]] = {}
-    for name in archive.files:
-        if field := FIELD_BY_NAME.get(squeezed(name.split("/")[0])):
-            names.setdefault(field, []).append(name)
-    if missing := [field for field in REQUIRED if field not in names]:
-        done = "terminated" in missing and {"done", "dones"} & set(map(squeezed, archive.files))
-        raise _ContentError(
-            f"It lacks {', '.join(missing)}, and holds {', '.join(archive.files):.200}. "
-            + (DONE_ADVICE if done else f"Save arrays named {', '.join(REQUIRED)}.")
-        )
-    for field, group in names.items():
-        if len({name.split("/")[0] for name in group}) > 1:
-            raise _ContentError(f"{' and '.join(group):.200} each name {field}. Keep one.")
-    _check_unpacked_size(archive.zip, {name for group in names.values() for name in group})
-    return {
-        field: _nested({tuple(name.split("/")[1:]): archive[name] for name in group})
-        for field, group in names.items()
+def _arrays(
+    archive: Any, naming: Naming
+) -> tuple[list[str], dict[str, list[int]], dict[int, Batch]]:
+    """The names in the file, the roles of those, and what each that is needed holds."""
+    members: dict[str, list[str]] = {}
+    for member in archive.files:
+        members.setdefault(member.split("/")[0], []).append(member)
+    names = list(members)
+    roles = naming.roles(names)
+    needed = [*NAMES] if "next_observations" in roles else [*NAMES, "episode", "time"]
+    groups = {index: members[names[index]] for role in needed for index in roles.get(role, [])}
+    _check_unpacked_size(archive.zip, set().union(*groups.values()))
+    arrays = {
+        index: _nested({tuple(member.split("/")[1:]): archive[member] for member in group})
+        for index, group in groups.items()
     }
+    return names, roles, arrays
+
+
+def _joined(arrays: Mapping[str, Batch]) -> Batch:
+    """One field from its arrays, which stand side by side if there are several."""
+    if len(arrays) == 1:
+        return next(iter(arrays.values()))
+    tables = {name: side_by_side(as_batch(array, name)) for name, array in arrays.items()}
+    if len(set(map(len, tables.values()))) > 1:
+        lengths = {name: len(table) for name, table in tables.items()}
+        raise ValueError(f"Its arrays differ in length: {lengths}. Give one row for each step.")
+    return np.hstack(list(tables.values()))
+
+
+def _times(array: Any, name: str) -> np.ndarray:
+    array = np.atleast_1d(array)
+    if array.dtype.kind == "M":
+        array = array - array[:1]
+    if array.dtype.kind == "m":
+        return array / np.timedelta64(1, "s")
+    if array.dtype.kind in "US":
+        return np.array([seconds(text, ".") for text in array.astype(str).ravel()])
+    return side_by_side(as_batch(array, name)).ravel()
 
 
 def _check_unpacked_size(archive: zipfile.ZipFile, names: set[str]) -> None:
