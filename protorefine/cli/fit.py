@@ -54,6 +54,7 @@ def run(args: argparse.Namespace) -> None:
     agent.save(output)
     rows: dict[str, object] = {
         "Transitions": f"{len(data):,}",
+        "Episodes": f"{data.starts.sum():,}, of which {data.terminated.sum():,} terminated",
         "Observations": data.observation_space,
         "Actions": data.action_space,
     }

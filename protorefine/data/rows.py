@@ -27,6 +27,7 @@ class Log:
         fields: Arguments of `Transitions`. NaN stands for an empty cell.
         place: How a place in the file is written, such as "line {}".
         numbers: The number of each row's place.
+        headings: For a table, the column that each of a field's values stands in.
         episodes: Named columns whose values change where an episode starts.
         times: Named columns of numbers that rise evenly within an episode.
         restarts: The rows with which another file, joined to this one, starts.
@@ -36,6 +37,7 @@ class Log:
     fields: dict[str, Batch]
     place: str
     numbers: np.ndarray
+    headings: dict[str, list[str]] = field(default_factory=dict)
     episodes: dict[str, np.ndarray] = field(default_factory=dict)
     times: dict[str, np.ndarray] = field(default_factory=dict)
     restarts: list[int] = field(default_factory=list)
@@ -85,7 +87,7 @@ def _from_following_rows(
     paired = [name for name in fields if f"next_{name}" in set(FIELDS) - fields.keys()]
     for name in fields:
         if name not in FLAGS:
-            _require_values(fields[name], name, seen if name in paired else rows)
+            _require_values(fields[name], name, seen if name in paired else rows, log)
     fields = fields | {"terminated": terminated, "truncated": truncated}
     later = {f"next_{name}": take(fields[name], following) for name in paired}
     return take(fields, rows) | later, rows
@@ -105,13 +107,15 @@ def _flag(batch: Batch, name: str, idle: np.ndarray) -> np.ndarray:
     return (values == 1).any(axis=1)
 
 
-def _require_values(batch: Batch, name: str, rows: np.ndarray) -> None:
+def _require_values(batch: Batch, name: str, rows: np.ndarray, log: Log) -> None:
     for path, array in leaves(batch):
         if len(gaps := np.argwhere(~np.isfinite(array[rows]))):
             row, *index = gaps[0].tolist()
+            headings = log.headings.get(name)
+            what = headings[index[0] if index else 0] if headings else f"{label(name, path)}{index or ''}"
             raise RowError(
                 int(rows[row]),
-                f"{label(name, path)}{index or ''} has no finite value. Fill it in, or remove the "
+                f"{what} has no finite value. Fill it in, or remove the "
                 "row and start a new episode after it.",
             )
 

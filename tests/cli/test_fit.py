@@ -35,7 +35,9 @@ def tank(tmp_path, monkeypatch):
 
 def test_a_plants_log_gives_the_best_policy(capsys):
     assert fit(f"{COLUMNS} {REWARD} -params gamma:0.5") == 0
-    assert "fit: warning: 'tank.csv': left out 'Humidity'." in capsys.readouterr().err
+    printed = capsys.readouterr()
+    assert "fit: warning: 'tank.csv': left out 'Humidity'." in printed.err
+    assert "2, of which 0 terminated" in printed.out
     agent = PrototypeLSPI.load("agent.zip")
     assert len(agent.transitions()) == 14
     assert [agent.predict(level, deterministic=True)[0] for level in range(3)] == [1, 1, 1]

@@ -85,6 +85,7 @@ SAME = {
     "notes": with_notes('"two,\nlines"', '5" wide'),
     "units": with_header("obs_0 [m],obs_1 (rad/s),action(%),reward (€),next_obs_0[m],next_obs_1"),
     "a row of units": HEADER + "m,m/s,N,EUR,m,m/s,\n" + FIRST + SECOND,
+    "a row of totals": CLEAN + "Total,-0.016,2,1249.5,0.751,-1998.766,1\n",
     "states": CLEAN.replace("obs", "state"),
     "a word among numbers": CLEAN.replace("obs_1", "obs_speed"),
     "words": with_header("obsPos,obsSpeed,action_brake,reward,nextObsPos,nextObsSpeed"),

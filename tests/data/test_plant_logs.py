@@ -146,6 +146,11 @@ def test_doubts_are_spoken(text, expected, message, read):
         assert moves(read(text)) == expected
 
 
+def test_a_sensor_that_dropped_out_is_named(read):
+    with pytest.raises(ValueError, match=r"line 4: T out \[°C\] has no finite value"):
+        read(HEATER.replace(";5;", ";;"), columns=NAMES, reward=comfort)
+
+
 def test_masks_come_from_the_following_row_too(read):
     data = read(log("action_mask", '1,0,0,"[True, False]"', "2,1,0,[0 1]"))
     assert (data.action_masks.tolist(), data.next_action_masks.tolist()) == ([[1, 0]], [[0, 1]])
@@ -192,8 +197,8 @@ def test_an_npz_file_with_its_own_names(tmp_path):
         (log("time", "1,0,0,9", "2,0,0,8"), "oldest first"),
         (log("done", "1,0,0,0", "2,0,0,1"), "true end or a time limit"),
         (log("obs_speed", "1,0,0,0", "2,0,0,1"), "'obs_speed', which may or may not"),
-        (log("note", "1,0,0", "2,,0", "3,0,0"), "line 3: actions has no finite value"),
-        (log("note", "1,0,0", "2,0,0", "NaN,0,0"), "line 4: observations has no finite value"),
+        (log("note", "1,0,0", "2,,0", "3,0,0"), "line 3: action has no finite value"),
+        (log("note", "1,0,0", "2,0,0", "NaN,0,0"), "line 4: obs has no finite value"),
         (log("note", "1,0,0", "2,open,0"), "line 3: action is 'open'"),
         (log("terminated", "1,0,0,", "2,0,0,1"), "line 2: terminated is nan"),
     ],

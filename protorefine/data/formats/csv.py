@@ -93,6 +93,7 @@ class _Table:
         log = Log({}, "line {}", np.array(lines), restarts=restarts)
         for role, group in self.fields.items():
             table = np.hstack([np.concatenate(values[column]) for column in group])
+            log.headings[role] = [self.names[c] for c in group for _ in range(widths[c])]
             log.fields[role] = table[:, 0] if table.shape[1] == 1 else table
         for column in episodes:  # spreadsheets often label only an episode's first row
             labels = np.array(texts[column], object)

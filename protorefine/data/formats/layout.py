@@ -12,6 +12,7 @@ from protorefine.data.formats.cells import ARRAY, LineError, Row, is_value, show
 
 SEPARATORS = ",;\t| "
 HEADER_WITHIN = 100  # rows
+SUMMARIES = ("total", "totals", "grand total", "sum", "average")
 LETTER_FIRST = re.compile(r"[\W_]*[^\W\d_]")
 
 
@@ -66,7 +67,7 @@ def rows(file: IO[str], header: Header, needed: int, restarts: list[int]) -> Ite
         if line > max(previous + 1, header.line):
             _check_quotes(cells, header.separator, needed, previous + 1)
         previous = line
-        if line <= header.line or _is_blank_or_comment(cells):
+        if line <= header.line or _holds_no_step(cells):
             continue
         if _repeats(cells, header):
             under_header = True
@@ -102,7 +103,7 @@ def _has_row_names(header: Header, below: list[Row]) -> bool:
     table = [
         _rejoined(cells, header.separator)
         for _, cells in below
-        if any(map(shows_number, cells)) and not _is_blank_or_comment(cells)
+        if any(map(shows_number, cells)) and not _holds_no_step(cells)
     ]
     if not table or len(table[0]) != len(header.cells) + 1 or not table[0][-1].strip():
         return False
@@ -147,8 +148,10 @@ def _check_quotes(cells: list[str], separator: str, needed: int, line: int) -> N
         raise LineError(line, "a quote opens here and takes in the rows below. Close or remove it.")
 
 
-def _is_blank_or_comment(cells: list[str]) -> bool:
+def _holds_no_step(cells: list[str]) -> bool:
     if not any(map(str.strip, cells)):
+        return True
+    if cells[0].strip(" :").casefold() in SUMMARIES:
         return True
     return cells[0].startswith("#") and (cells[0][1:2].isspace() or not any(cells[1:]))
 
