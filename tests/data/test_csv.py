@@ -209,6 +209,7 @@ def test_a_comma_separated_file_has_decimal_points(read):
         (with_notes(1, 2).replace("notes", "action_brake"), "'action_brake', which may or may not"),
         (CLEAN.replace("next_obs_1", "next_obs_y"), "no partner for 'obs_1', 'next_obs_y'"),
         ("Log of state\nT in;T out;u\n1,5;2;3", "line 2: .*lacks obs.*'T in', 'T out', 'u'"),
+        ("21TI101,21XV7\n18.5,ON\n19,OFF", "line 1: .*lacks obs.*'21TI101', '21XV7'"),
         ('"a" "b"\n"1" 0.5 2\n"2" 1.5 3', "line 1: .*lacks obs.*'a', 'b'"),
         (with_notes(1, 2).replace("\n0.75", "\n").replace(",", " "), "line 3: .*fill every cell"),
         (with_arrays(str).replace("0.001, ", ""), "line 3: next_state holds 1 numbers, and 2"),

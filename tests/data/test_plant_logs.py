@@ -151,6 +151,13 @@ def test_a_sensor_that_dropped_out_is_named(read):
         read(HEATER.replace(";5;", ";;"), columns=NAMES, reward=comfort)
 
 
+def test_tag_names_under_a_loggers_preamble(read):
+    text = "Logger,XR-7\nInterval,5\n\n21TI101.PV,21XV7.OP\ndegC,-\n18.5,ON\n19,OFF\n20,OFF"
+    names = {"obs": "*.PV", "action": "21XV7.OP"}
+    data = read(text, columns=names, reward=lambda data: -data.actions)
+    assert (moves(data), data.rewards.tolist()) == ("18.5>19 19>20|", [-1, 0])
+
+
 def test_masks_come_from_the_following_row_too(read):
     data = read(log("action_mask", '1,0,0,"[True, False]"', "2,1,0,[0 1]"))
     assert (data.action_masks.tolist(), data.next_action_masks.tolist()) == ([[1, 0]], [[0, 1]])

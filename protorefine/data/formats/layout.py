@@ -13,7 +13,7 @@ from protorefine.data.formats.cells import ARRAY, LineError, Row, is_value, show
 SEPARATORS = ",;\t| "
 HEADER_WITHIN = 100  # rows
 SUMMARIES = ("total", "totals", "grand total", "sum", "average")
-LETTER_FIRST = re.compile(r"[\W_]*[^\W\d_]")
+NAME = re.compile(r"[\W_]*[^\W\d_]|.*?[^\W\d_eE]")  # a letter that is not an exponent's
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ def find_header(file: IO[str], knows: Callable[[str], bool]) -> Header:
         top: list[Row] = []
         with suppress(LineError):  # the wrong separator can make nonsense of quotes
             top.extend(islice(_records(file, separator), HEADER_WITHIN + 1))
-        numeric = [len(list(islice(filter(shows_number, cells), 2))) == 2 for _, cells in top]
+        numeric = [len(cells) > 1 and any(map(shows_number, cells)) for _, cells in top]
         for index, (line, cells) in enumerate(top[:HEADER_WITHIN]):
-            known = sum(map(knows, filter(LETTER_FIRST.match, set(cells))))
+            known = sum(map(knows, filter(NAME.match, set(cells))))
             over_numbers = any(numeric[index + 1 :])
             if known > 1 or (over_numbers and not numeric[index]):
-                names = sum(bool(LETTER_FIRST.match(cell)) for cell in cells)
+                names = sum(bool(NAME.match(cell)) for cell in cells)
                 # A title may hold one known word, so one counts for nothing.
                 rank = (over_numbers, known > 1, known if known > 1 else names)
                 if names > 1:
