@@ -112,7 +112,11 @@ def _require_values(batch: Batch, name: str, rows: np.ndarray, log: Log) -> None
         if len(gaps := np.argwhere(~np.isfinite(array[rows]))):
             row, *index = gaps[0].tolist()
             headings = log.headings.get(name)
-            what = headings[index[0] if index else 0] if headings else f"{label(name, path)}{index or ''}"
+            what = (
+                headings[index[0] if index else 0]
+                if headings
+                else f"{label(name, path)}{index or ''}"
+            )
             raise RowError(
                 int(rows[row]),
                 f"{what} has no finite value. Fill it in, or remove the "
