@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
+from protorefine.agents.baselines.catalogue import CATALOGUE
 from protorefine.agents.spaces.observations import ObservationCodec, bounds
 from protorefine.data.arrays import leaves
 from protorefine.data.spaces import ARRAY_SPACES
@@ -53,17 +54,19 @@ class BaselineSpaces:
         return self._joint[int(action)]
 
     def _choose_action_space(self, algorithm: str) -> spaces.Space:
-        space = self._actions
+        space, entry = self._actions, CATALOGUE[algorithm]
         if all(isinstance(leaf, spaces.Box) for _, leaf in leaves(space)):
-            if algorithm == "dqn":
-                raise ValueError(f"DQN needs finite actions, not {space}; use sac or ppo.")
+            if entry.actions == "discrete":
+                raise ValueError(
+                    f"{algorithm.upper()} needs finite actions, not {space}; use sac or ppo."
+                )
             box = space if isinstance(space, spaces.Box) else spaces.flatten_space(space)
             if not (isinstance(box, spaces.Box) and box.is_bounded()):
                 raise ValueError(f"SB3 needs bounded actions, not {space}.")
             return box
-        if algorithm == "sac":
-            raise ValueError(f"SAC needs Box actions, not {space}; use dqn or ppo.")
-        if _is_native(space) and (algorithm != "dqn" or isinstance(space, spaces.Discrete)):
+        if entry.actions == "box":
+            raise ValueError(f"{algorithm.upper()} needs Box actions, not {space}; use dqn or ppo.")
+        if _is_native(space) and (entry.actions == "any" or isinstance(space, spaces.Discrete)):
             return space
         self._joint = _members(space)
         return spaces.Discrete(len(self._joint))

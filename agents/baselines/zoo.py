@@ -4,15 +4,18 @@ The package is never imported: importing it replaces Gymnasium's TimeLimit for t
 """
 
 import ast
+import functools
+import re
 from collections.abc import Iterable
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import yaml
 
-from protorefine.commands import install_command
+DEFAULT = "default"  # the entry for environments that have none
 
 # The classes that the Zoo's files name, and the modules that hold them.
 _MODULES = {
@@ -22,20 +25,35 @@ _MODULES = {
 }
 
 
-def require_sb3() -> Path:
-    """The folder of the Zoo's settings, or a ValueError that says what to install."""
-    zoo = find_spec("rl_zoo3")
-    if zoo is None or zoo.origin is None or find_spec("stable_baselines3") is None:
-        raise ValueError(
-            f"The baselines need Stable-Baselines3 and the RL Zoo: {install_command('sb3')}"
-        )
-    return Path(zoo.origin).parent / "hyperparams"
+@functools.cache
+def zoo_entries(algorithm: str) -> dict[str, dict[str, Any]]:
+    """The algorithm's settings by environment id; empty if the Zoo has no file for it."""
+    zoo: Any = find_spec("rl_zoo3")
+    file = Path(zoo.origin).parent / "hyperparams" / f"{algorithm}.yml"
+    return yaml.safe_load(file.read_text(encoding="utf-8")) if file.exists() else {}
 
 
 def tuned_settings(algorithm: str, env_ids: Iterable[str]) -> tuple[str | None, dict[str, Any]]:
-    """The first of `env_ids` that the Zoo has tuned, with its settings as written; or None, {}."""
-    table = yaml.safe_load((require_sb3() / f"{algorithm}.yml").read_text(encoding="utf-8"))
-    return next(((name, dict(table[name])) for name in env_ids if name in table), (None, {}))
+    """The first of `env_ids` that the Zoo has tuned, with its settings; or None and its default."""
+    table = zoo_entries(algorithm)
+    for env_id in env_ids:
+        if name := env_id if env_id in table else _other_version(env_id, table):
+            return name, dict(table[name])
+    untuned = dict(table.get(DEFAULT, {}))
+    # This budget is tuned to nothing, and would stretch schedules far past a short run.
+    untuned.pop("n_timesteps", None)
+    if untuned.get("policy") == "MlpPolicy":
+        del untuned["policy"]  # it goes without saying, as in the runs that folders already hold
+    return None, untuned
+
+
+def _other_version(env_id: str, tuned: Iterable[str]) -> str | None:
+    """The Zoo lags behind Gymnasium: it has Hopper-v4 and Reacher-v2, but neither's v5."""
+    spec = gym.registry.get(env_id)
+    if spec is None or not str(spec.entry_point).startswith("gymnasium.envs."):
+        return None  # a like name says nothing about another package's environment
+    pattern = re.escape(env_id.rpartition("-v")[0]) + r"-v\d"
+    return max((name for name in tuned if re.fullmatch(pattern, name)), default=None)
 
 
 def parse_setting(text: str) -> Any:

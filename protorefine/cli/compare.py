@@ -1,4 +1,4 @@
-"""Compare the agent with tuned Stable-Baselines3, and with its own controls."""
+"""Compare the agent with tuned Stable-Baselines3, your own controller, and its controls."""
 
 import argparse
 import itertools
@@ -15,8 +15,8 @@ from protorefine.cli import options
 from protorefine.cli.summary import print_rows
 from protorefine.commands import command_line
 from protorefine.experiments.compare import workers
-from protorefine.experiments.compare.jobs import Job, Run, Task
-from protorefine.experiments.compare.plan import VARIANTS, Choice, make_task, pair_up
+from protorefine.experiments.compare.jobs import BASELINES, Algorithm, Job, Run, Task
+from protorefine.experiments.compare.plan import NAMES, VARIANTS, Choice, make_task, pair_up
 from protorefine.experiments.compare.store import RunStore
 
 SOME_RUNS_CRASHED = 1
@@ -47,9 +47,10 @@ def _add_runs(group: Any, count: Any) -> None:
         nargs="+",
         action="extend",
         metavar="NAME",
-        help="protorefine; dqn, ppo, a2c, sac; or a control: tabular, prototypes, krylov, fourier, "
-        "rbf, no-metric, no-masks. Change settings as in dqn:gamma=0.9,batch_size=64 "
-        "(default: protorefine ppo)",
+        help=f"protorefine; {', '.join(BASELINES)}; zoo, for all that the RL Zoo tunes for the "
+        "task; random; your own controller as module:function; or a control: tabular, prototypes, "
+        "krylov, fourier, rbf, no-metric, no-masks. Change settings as in "
+        "dqn:gamma=0.9,batch_size=64 (default: protorefine ppo)",
     )
     options.add_key_values(
         group, "-params", "--hyperparams", help="settings for protorefine and all its controls"
@@ -65,8 +66,20 @@ def _add_runs(group: Any, count: Any) -> None:
     )
     group.add_argument("--seeds", type=count, default=5, help="how many (default: 5)")
     group.add_argument("--seed", type=options.at_least(0), default=0, help="the first (default: 0)")
-    group.add_argument(
+    stop = group.add_mutually_exclusive_group()
+    stop.add_argument(
         "--stop-at-target", action="store_true", help="end each run once it meets the target"
+    )
+    stop.add_argument(
+        "--stop-when-held",
+        action="store_true",
+        help="end each run once it has met the target at three checkpoints in a row",
+    )
+    group.add_argument(
+        "--max-cpu",
+        type=count,
+        metavar="SECONDS",
+        help="end each run at the first checkpoint by which it has used this much CPU",
     )
 
 
@@ -104,10 +117,14 @@ def run(args: argparse.Namespace) -> None:
     if args.cluster == "":  # an unset shell variable must not move the work to this machine
         raise ValueError("--cluster needs an address, as printed by `dask scheduler`.")
     store = RunStore(args.output)
-    crashes = 0 if args.report_only else _work(_plan(args), store, args)
-    _report(store)
-    if args.pack:
-        store.pack()
+    if args.report_only:
+        _saved_runs(store)  # a folder that holds no comparison is left as it is
+    jobs = [] if args.report_only else _plan(args)
+    with store.claimed(jobs):
+        crashes = _work(jobs, store, args) if jobs else 0
+        _report(store)
+        if args.pack:
+            store.pack()
     if crashes:
         print(f"{crashes} of the runs crashed: see the report. The same command tries them again.")
         raise SystemExit(SOME_RUNS_CRASHED)
@@ -131,12 +148,15 @@ def _plan(args: argparse.Namespace) -> list[Job]:
         )
     for sentence in impossible:
         print(f"Skipped: {sentence}")
+
+    def job(task: Task, algorithm: Algorithm, seed: int) -> Job:
+        if not algorithm.learns:  # its score serves any budget
+            return Job(task, algorithm, seed, 0, False)
+        stops = args.stop_at_target, args.stop_when_held, args.max_cpu
+        return Job(task, algorithm, seed, budgets[task.env.id], *stops)
+
     # Seed by seed, so that an interrupted comparison has some runs of every pair.
-    return [
-        Job(task, algorithm, seed, budgets[task.env.id], args.stop_at_target)
-        for seed in seeds
-        for task, algorithm in pairs
-    ]
+    return [job(task, algorithm, seed) for seed in seeds for task, algorithm in pairs]
 
 
 def _tasks(args: argparse.Namespace) -> list[Task]:
@@ -163,8 +183,10 @@ def _per_env(envs: Sequence[str], values: Sequence[Any], flag: str) -> dict[str,
 
 
 def _choice(label: str, our_settings: dict[str, Any]) -> Choice:
-    """Read `name` or `name:setting=value,setting=value`."""
+    """Read `name`, `name:setting=value,setting=value` or `module:function`."""
     name, colon, text = label.partition(":")
+    if name.lower() not in NAMES and all(part.isidentifier() for part in text.split(".")):
+        return Choice(label, label, {})
     overrides = {}
     for item in _split_outside_brackets(text) if colon else ():
         setting, equals, value = item.partition("=")
@@ -222,13 +244,18 @@ def _follow(runs: Generator[Run, None, None], count: int, store: RunStore) -> in
     return crashes
 
 
+def _saved_runs(store: RunStore) -> list[Run]:
+    runs = store.load()
+    if not runs:
+        raise ValueError(f"{store.folder} holds no runs. Give the folder of a comparison with -o.")
+    return runs
+
+
 def _report(store: RunStore) -> None:
     from protorefine.experiments.compare.report import console_summary, write_reports
     from protorefine.experiments.compare.statistics import by_task
 
-    runs = store.load()
-    if not runs:
-        raise ValueError(f"{store.folder} holds no runs. Give the folder of a comparison with -o.")
+    runs = _saved_runs(store)
     for saved in runs:
         store.write_curves(saved)
     tasks = by_task(runs)

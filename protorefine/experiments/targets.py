@@ -7,7 +7,9 @@ TARGETS = {
     "CliffWalking-v1": -13.0,  # the optimum
     "MiniGrid-DoorKey-5x5-v0": 0.9,
     "Pendulum-v1": -200.0,
+    "Pusher-v5": -27.0,  # its threshold is 0, and every step costs
     "Taxi-v4": 7.5,  # its threshold, 8, is above the optimum of 7.93
+    "Walker2d-v5": 2500.0,
 }
 # Where scored episodes end, for tasks that have no time limit.
 EPISODE_STEPS = {"CliffWalking-v1": 200, "CliffWalkingSlippery-v1": 200}

@@ -1,3 +1,4 @@
+import csv
 import json
 import multiprocessing
 import os
@@ -9,8 +10,10 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import pytest
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from protorefine.cli.main import main
@@ -21,6 +24,8 @@ from protorefine.experiments.compare.store import RunStore
 
 SMALL = ["compare", "--gym-packages", "compare_envs", "--eval-episodes", "3", "--seeds", "2"]
 REAL = [*SMALL, "--env", "Drift-v0", "-n", "130", "--algos", "protorefine", "dqn"]
+RULE = "compare_envs:towards_zero"
+LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
 
 
 def returns(folder):
@@ -61,8 +66,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_returns(
 ):
     monkeypatch.chdir(Path(__file__).parents[1] / "support")  # the victim is elsewhere
     mid_run = tmp_path / "mid-run"
-    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    options |= {"processes": False, "threads_per_worker": 2, "local_directory": tmp_path}
+    options = LOOPBACK | {"processes": False, "threads_per_worker": 2, "local_directory": tmp_path}
     # The scheduler then gives up on every job that the victim held, as after repeated deaths.
     options["scheduler_kwargs"] = {"allowed_failures": 0}
     with ThreadPoolExecutor(1) as pool, LocalCluster(n_workers=0, **options) as cluster:
@@ -73,7 +77,8 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_returns(
         environment = os.environ | {"DRIFT_HANGS": str(mid_run)}
         victim = subprocess.Popen(start, cwd=tmp_path, env=environment)
         try:
-            status = pool.submit(main, [*REAL, "--cluster", address, "-o", str(tmp_path / "out")])
+            command = [*REAL[:-1], "--cluster", address, "-o", str(tmp_path / "out")]
+            status = pool.submit(main, command)
             deadline = time.monotonic() + 300
             while not mid_run.exists():
                 assert not status.done() and victim.poll() is None and time.monotonic() < deadline
@@ -83,7 +88,42 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_returns(
             victim.wait()
         cluster.scale(1)
         assert status.result(timeout=300) == 0
-    assert returns(tmp_path / "out") == returns(local)
+    ours = {name: scores for name, scores in returns(local).items() if "protorefine" in name}
+    assert returns(tmp_path / "out") == ours
+
+
+def test_a_finished_run_is_not_repeated_when_its_worker_is_lost(local, tmp_path, monkeypatch):
+    log, go = tmp_path / "started", tmp_path / "go"
+
+    def note(job):
+        with log.open("a") as file:
+            file.write(str(job.seed))
+        while job.seed and not go.exists():
+            time.sleep(0.01)
+        return Result()
+
+    monkeypatch.setattr(compare_workers, "_run_apart", note)
+    jobs = [replace(our_job(local), seed=seed) for seed in range(2)]
+    options = LOOPBACK | {"processes": False, "threads_per_worker": 2, "local_directory": tmp_path}
+    with LocalCluster(n_workers=1, **options) as cluster, Client(cluster) as client:
+        try:
+            runs = compare_workers.run_on_cluster(jobs, client)
+            assert next(runs).job.seed == 0
+            client.submit(int).result()  # the scheduler has now heard all that we sent
+            (victim,) = cluster.workers.values()
+            cluster.sync(victim.close, executor_wait=False)
+            cluster.scale(2)
+        finally:
+            go.touch()
+        assert [run.job.seed for run in runs] == [1]
+    assert log.read_text().count("0") == 1
+
+
+def test_a_run_on_a_worker_has_a_process_and_so_a_clock_of_its_own(local, monkeypatch):
+    process = multiprocessing.current_process()
+    monkeypatch.setitem(process._config, "daemon", True)  # as under Dask's nanny
+    monkeypatch.setattr(compare_workers, "run_job", lambda job: os.getpid())
+    assert compare_workers._run_apart(our_job(local)) != os.getpid()
 
 
 def our_job(folder, trouble=None):
@@ -166,6 +206,63 @@ def test_packed_runs_are_not_run_again(pretend, tmp_path):
     assert [path.name for path in tmp_path.glob("runs/*/*")] == ["tabular_2.json"]
 
 
+@pytest.fixture
+def in_this_process(monkeypatch):
+    def run_locally(jobs, processes):
+        yield from (Run(job, compare_workers.run_job(job)) for job in jobs)
+
+    monkeypatch.setattr(compare_workers, "run_locally", run_locally)
+
+
+def test_a_controller_and_chance_are_scored_on_the_usual_episodes(in_this_process, tmp_path):
+    command = [*SMALL, "--env", "Drift-v0", "--algos", "random", RULE, "--final-episodes", "20"]
+    assert main([*command, "-o", str(tmp_path)]) == 0
+    env, total = gym.make("Drift-v0"), 0.0
+    for seed in range(1_000_000, 1_000_020):
+        observation, _ = env.reset(seed=seed)
+        for _ in range(5):
+            observation, reward, *_ = env.step(int(observation[0] < 0))
+            total += reward
+    with (tmp_path / "runs.csv").open() as file:
+        finals = [float(row["final_return"]) for row in csv.DictReader(file)]
+    assert finals[:2] == pytest.approx([total / 20] * 2)
+    assert finals[2] != finals[3] and np.max(finals[2:]) < finals[0]
+
+
+def test_an_edited_controller_is_scored_again(pretend, tmp_path, monkeypatch):
+    outcomes, started = pretend
+    outcomes += ["ok"] * 4
+    monkeypatch.syspath_prepend(tmp_path)
+    command = [*SMALL, "--env", "Drift-v0", "--algos", "My_Rule:Act", "-o", str(tmp_path / "out")]
+    for action, budget, runs in [(0, "100", 2), (0, "999", 2), (1, "100", 4)]:
+        (tmp_path / "My_Rule.py").write_text(f"def Act(observation):\n    return {action}\n")
+        assert main([*command, "-n", budget]) == 0
+        assert len(started) == runs
+
+
+def test_a_second_comparison_on_one_folder_is_refused(pretend, tmp_path, capsys):
+    command = [*SMALL, "--env", "Drift-v0", "--algos", "random", "-o", str(tmp_path)]
+    pretend[0].extend(["ok"] * 2)
+    assert main(command) == 0
+    before = RunStore(tmp_path).load()
+    with RunStore(tmp_path).claimed([]):
+        for flag in ("--redo", "--report-only"):
+            assert main([*command, flag]) == 2
+            assert f"Another comparison is using {tmp_path}" in capsys.readouterr().err
+    assert RunStore(tmp_path).load() == before
+    assert main(command) == 0
+
+
+@pytest.mark.parametrize("blocked", ["", "runs", "tensorboard/Drift-v0", "report.html"])
+def test_what_cannot_be_written_is_found_before_any_run(blocked, pretend, tmp_path, capsys):
+    path = tmp_path / "out" / blocked
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.mkdir() if path.suffix else path.touch()  # permissions would not stop root
+    assert main([*SMALL, "--env", "Drift-v0", "--algos", "ppo", "-o", str(tmp_path / "out")]) == 2
+    assert f"Cannot write {path}: " in capsys.readouterr().err
+    assert pretend[1] == []
+
+
 def test_the_folder_may_be_under_the_home_folder(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert main(["compare", "--report-only", "--output=~/out"]) == 2
@@ -196,6 +293,17 @@ def test_settings_reach_the_jobs(pretend, tmp_path):
         ("--env CartPole-v1 --algos ppo:learning_rate='0.1'", "a number or lin_NUMBER"),
         ("--env CartPole-v1 --algos ppo:policy=CnnPolicy", "SB3 refuses its settings"),
         ("--env CartPole-v1 --algos dqn:policy_kwargs=dict(arch=[8])", "argument 'arch'"),
+        ("--env CartPole-v1 --algos ppo:gamma", "name:setting=value"),
+        ("--env CartPole-v1 --algos random:seed=1", "takes no settings"),
+        ("--env CartPole-v1 --algos td3", "TD3 needs Box actions"),
+        ("--env Pendulum-v1 --algos td3:noise_type=pink", "a noise_type of"),
+        ("--env Taxi-v4 --algos ppo_lstm", "policy with memory"),
+        ("--env CartPole-v1 --algos no_such_module:rule", "Cannot import 'no_such_module'"),
+        ("--env CartPole-v1 --algos compare_envs.py:rule", "not a module's name"),
+        ("--env CartPole-v1 --algos compare_envs:rule", "has no attribute 'rule'"),
+        ("--env CartPole-v1 --algos compare_envs:Drift", "must be a function"),
+        ("--env CartPole-v1 --algos compare_envs:too_far", "returned 2, which is not an action"),
+        ("--env Pendulum-v1 --algos compare_envs:mistaken", "compare_envs.py, line"),
         ("--env CartPole-v1 --cluster=", "needs an address"),
         ("--env CartPole-v1 -params gamma:2", "gamma must be"),
         ("--env CartPole-v1 --target 1 2", "one per environment"),

@@ -44,6 +44,18 @@ class Drift(gym.Env):
             threading.Event().wait()
 
 
+def towards_zero(observation):
+    return observation[0] < 0
+
+
+def too_far(observation):
+    return 2
+
+
+def mistaken(observation):
+    return observation[3]
+
+
 for name, trouble in {"Drift": None, "RaisingDrift": "raise"}.items():
     if f"{name}-v0" not in gym.registry:
         options = {"max_episode_steps": 5, "reward_threshold": -1.5, "kwargs": {"trouble": trouble}}

@@ -19,7 +19,7 @@ _AXIS_NAMES = {"steps": "environment steps", "cpu_seconds": "CPU seconds"}
 def choose_colours(tasks: Mapping[str, Sequence[Series]]) -> Colours:
     """One colour per algorithm, the same on every task."""
     everyone = (series for rivals in tasks.values() for series in rivals)
-    ranked = sorted(everyone, key=lambda series: not series.is_baseline)
+    ranked = sorted(everyone, key=lambda series: series.is_ours)
     firsts = [rivals[0].label for rivals in tasks.values()]
     labels = dict.fromkeys([*firsts, *(series.label for series in ranked)])
     palette = colormaps["tab20"]  # dark and light shades alternate; the dark ones go first
@@ -38,13 +38,13 @@ def task_figure(rivals: Sequence[Series], colours: Colours) -> Figure:
 
 
 def overview_figure(tasks: Mapping[str, Sequence[Series]], colours: Colours) -> Figure:
-    """Every task against steps, with its first algorithm and the baselines."""
+    """Every task against steps, with its first algorithm and all but our other controls."""
     columns = math.ceil(len(tasks) / math.ceil(len(tasks) / 4))
     rows = math.ceil(len(tasks) / columns)
     figure = Figure(figsize=(max(6, 3 * columns), 2.5 * rows + 0.6), layout="constrained")
     for index, (env, (first, *others)) in enumerate(tasks.items()):
         ax = figure.add_subplot(rows, columns, index + 1)
-        _draw(ax, [first, *(series for series in others if series.is_baseline)], "steps", colours)
+        _draw(ax, [first, *(series for series in others if not series.is_ours)], "steps", colours)
         ax.set_title(env.rpartition("/")[2], fontsize=11, parse_math=False)
         ax.set_ylabel("" if index % columns else "mean return")
     _legend(figure, "outside lower center", columns=6)
@@ -66,6 +66,10 @@ def _draw(ax: Axes, rivals: Sequence[Series], cost: Cost, colours: Colours) -> N
     for series in rivals[::-1]:  # the first is drawn last, on top
         colour = colours[series.label]
         results = [result for result in series.results if result.steps]
+        if results and not series.learns:
+            level = np.median([result.returns[0] for result in results])
+            ax.axhline(float(level), color=colour, linewidth=2, linestyle=":", label=series.label)
+            continue
         curves = [(getattr(result, cost), result.returns) for result in results]
         for (x, y), result in zip(curves, results, strict=True):
             ax.plot(x, y, color=colour, linewidth=0.7, alpha=0.35)
@@ -74,7 +78,10 @@ def _draw(ax: Axes, rivals: Sequence[Series], cost: Cost, colours: Colours) -> N
             ax.plot(*median_curve(curves), color=colour, linewidth=2, label=series.label)
     if (target := rivals[0].job.task.target) is not None:
         ax.axhline(target, color="black", linewidth=0.8, linestyle="--", label="target")
-    ax.set_xscale("log")
+    if any(series.learns for series in rivals):
+        ax.set_xscale("log")
+    else:
+        ax.set_xticks([])
     ax.set_xlabel(_AXIS_NAMES[cost])
     ax.grid(alpha=0.25)
 

@@ -6,10 +6,12 @@ All of it is plain data, so that it can go to another machine or into a JSON fil
 from dataclasses import dataclass, field
 from typing import Any
 
+from protorefine.agents.baselines.catalogue import CATALOGUE
 from protorefine.experiments.environments import EnvRecipe
 
 OURS = "protorefine"
-BASELINES = ("dqn", "ppo", "a2c", "sac")
+BASELINES = tuple(CATALOGUE)
+RANDOM, CONTROLLER = "random", "controller"
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,13 @@ class Task:
 @dataclass(frozen=True)
 class Algorithm:
     label: str  # as the user wrote it
-    family: str  # OURS or one of BASELINES
+    family: str  # OURS, RANDOM, CONTROLLER or one of BASELINES
     settings: dict[str, Any]
     origin: str  # where the settings come from, for the report
+
+    @property
+    def learns(self) -> bool:
+        return self.family not in (RANDOM, CONTROLLER)
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,8 @@ class Job:
     seed: int
     steps: int
     stop_at_target: bool
+    stop_when_held: bool = False
+    max_cpu_seconds: float | None = None
 
     def __str__(self) -> str:
         return f"{self.task.env.id} {self.algorithm.label} seed {self.seed}"
@@ -46,7 +54,10 @@ class Job:
 
 @dataclass
 class Result:
-    """The first four lists have one entry per checkpoint; after a crash, for those reached."""
+    """The first four lists have one entry per checkpoint; after a crash, for those reached.
+
+    A policy that does not learn has a single checkpoint, at step 0.
+    """
 
     steps: list[int] = field(default_factory=list)
     cpu_seconds: list[float] = field(default_factory=list)

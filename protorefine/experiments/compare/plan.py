@@ -8,11 +8,21 @@ from typing import Any
 
 import gymnasium as gym
 
+from protorefine.agents.baselines import catalogue
+from protorefine.agents.baselines.catalogue import CATALOGUE
 from protorefine.agents.baselines.spaces import BaselineSpaces
-from protorefine.agents.baselines.zoo import require_sb3, tuned_settings
+from protorefine.agents.baselines.zoo import tuned_settings
 from protorefine.agents.runner.evaluation import STEP_CAP
 from protorefine.agents.settings import BASES, Settings
-from protorefine.experiments.compare.jobs import BASELINES, OURS, Algorithm, Task
+from protorefine.experiments.compare.controllers import controller_settings, find_function
+from protorefine.experiments.compare.jobs import (
+    BASELINES,
+    CONTROLLER,
+    OURS,
+    RANDOM,
+    Algorithm,
+    Task,
+)
 from protorefine.experiments.compare.scoring import has_true_table
 from protorefine.experiments.environments import EnvRecipe
 from protorefine.experiments.targets import EPISODE_STEPS, default_target, lineage
@@ -24,9 +34,13 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no-metric": {"learn_metric": False},
     "no-masks": {"use_masks": False},
 }
+ZOO = "zoo"  # stands for every algorithm that the Zoo has tuned for a task
+NAMES = (*VARIANTS, *BASELINES, ZOO, RANDOM)
+# The Zoo's 10,000 random steps suit runs of a million, and would hide how soon these can learn.
+LEARNING_STARTS = 1000
 # These would give a baseline another task than the other algorithms have.
 _CHANGE_THE_TASK = ("env_wrapper", "frame_stack", "env_kwargs")
-_ZOO_SETTINGS = ("n_envs", "n_timesteps", "normalize")
+_ZOO_SETTINGS = ("n_envs", "n_timesteps", "normalize", "noise_type", "noise_std")
 _SET_BY_THE_PROTOCOL = ("env", "seed", "device", "tensorboard_log", "verbose", "_init_setup_model")
 
 
@@ -35,7 +49,7 @@ class Choice:
     """An algorithm as the user asked for it, before it is fitted to an environment."""
 
     label: str
-    name: str
+    name: str  # one of NAMES, or a controller's `module:function`
     overrides: Mapping[str, Any]
 
 
@@ -64,31 +78,56 @@ def pair_up(
     pairs, impossible = [], []
     for task in tasks:
         with task.env.make() as env:
-            for choice in choices:
+            for choice in _spelled_out(choices, env):
                 try:
-                    ours = choice.name in VARIANTS
-                    algorithm = _ours(choice, env) if ours else _baseline(choice, env, task.env)
-                    pairs.append((task, algorithm))
+                    pairs.append((task, _fitted(choice, env, task)))
                 except ValueError as error:
                     impossible.append(f"{choice.label} cannot run on {task.env.id}: {error}")
     return pairs, impossible
+
+
+def _spelled_out(choices: Sequence[Choice], env: gym.Env) -> list[Choice]:
+    """Each choice once. ZOO gives way to its algorithms, and stays only if it has none."""
+    spelled: dict[str, Choice] = {}
+    for choice in choices:
+        names = BASELINES if choice.name == ZOO else ()
+        tuned = [Choice(name, name, {}) for name in names if tuned_settings(name, lineage(env))[0]]
+        spelled |= {each.label: each for each in tuned or [choice]}
+    return list(spelled.values())
+
+
+def _fitted(choice: Choice, env: gym.Env, task: Task) -> Algorithm:
+    if choice.name in VARIANTS:
+        return _ours(choice, env)
+    if choice.name in BASELINES:
+        return _baseline(choice, env, task)
+    if choice.name == RANDOM:
+        return Algorithm(choice.label, RANDOM, {}, "random actions")
+    if choice.name == ZOO:
+        raise ValueError("the RL Zoo has tuned nothing for it. Name algorithms, such as ppo.")
+    return Algorithm(choice.label, CONTROLLER, controller_settings(choice.name, env), "controller")
 
 
 def _check_choice(choice: Choice) -> None:
     if choice.name in VARIANTS:
         _our_settings(choice)
     elif choice.name in BASELINES:
-        require_sb3()
+        catalogue.require(choice.name)
         if choice.overrides:
             _check_baseline_overrides(choice)
-    else:
-        raise ValueError(_unknown("algorithm", choice.name, [*VARIANTS, *BASELINES]))
+    elif ":" in choice.name:
+        find_function(choice.name)
+    elif choice.name not in NAMES:
+        hint = "Name a controller of your own as module:function."
+        raise ValueError(f"{_unknown('algorithm', choice.name, NAMES)} {hint}")
+    elif choice.overrides:
+        raise ValueError(f"{choice.name} takes no settings, as in {choice.label!r}.")
+    elif choice.name == ZOO:
+        catalogue.require("ppo")
 
 
 def _check_baseline_overrides(choice: Choice) -> None:
-    import stable_baselines3
-
-    arguments = inspect.signature(getattr(stable_baselines3, choice.name.upper())).parameters
+    arguments = inspect.signature(catalogue.model_class(choice.name)).parameters
     known = [name for name in [*arguments, *_ZOO_SETTINGS] if name not in _SET_BY_THE_PROTOCOL]
     for name in choice.overrides:
         if name not in known:
@@ -120,17 +159,26 @@ def _ours(choice: Choice, env: gym.Env) -> Algorithm:
     return Algorithm(choice.label, OURS, settings, _origin("defaults", changed))
 
 
-def _baseline(choice: Choice, env: gym.Env, recipe: EnvRecipe) -> Algorithm:
+def _baseline(choice: Choice, env: gym.Env, task: Task) -> Algorithm:
     BaselineSpaces(choice.name, env)  # refuses the spaces that it cannot take
+    if choice.name == catalogue.RECURRENT and task.exact:
+        raise ValueError("a policy with memory cannot be scored from a transition table.")
     tuned_on, tuned = tuned_settings(choice.name, lineage(env))
-    source = f"RL Zoo, {tuned_on}" if tuned_on else "untuned"
+    source = f"RL Zoo, {tuned_on}" if tuned_on else "untuned, RL Zoo's default"
+    if choice.name == "droq":
+        source, tuned = "untuned, SBX's DroQ", dict(catalogue.DROQ_SETTINGS)
     if left_out := [name for name in _CHANGE_THE_TASK if tuned.pop(name, None) is not None]:
         source += f", without its {' and '.join(left_out)}"
-    settings = tuned | dict(choice.overrides)
-    # The Zoo's settings for a plain MlpPolicy always build, so they are spared importing torch.
-    if choice.overrides or settings.get("policy", "MlpPolicy") != "MlpPolicy":
-        _try_building(choice.name, settings, recipe)
-    return Algorithm(choice.label, choice.name, settings, _origin(source, choice.overrides))
+    # An entry that was tuned to start sooner keeps its head start. SB3's own is 100 steps.
+    starts_late = not tuned_on or tuned.get("learning_starts", 100) > LEARNING_STARTS
+    shortened = CATALOGUE[choice.name].actions == "box" and starts_late
+    changes = ({"learning_starts": LEARNING_STARTS} if shortened else {}) | dict(choice.overrides)
+    settings = tuned | changes
+    # The Zoo's settings for flat observations always build, so they are spared importing torch.
+    flat = str(settings.get("policy", "Mlp")).startswith(("Mlp", "Linear"))
+    if choice.overrides or not flat:
+        _try_building(choice.name, settings, task.env)
+    return Algorithm(choice.label, choice.name, settings, _origin(source, changes))
 
 
 def _try_building(name: str, settings: Mapping[str, Any], recipe: EnvRecipe) -> None:

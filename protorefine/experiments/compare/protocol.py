@@ -1,12 +1,11 @@
 """One run under the protocol that every algorithm shares."""
 
-import itertools
-import math
 import platform
-import threading
+import random
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,58 +14,77 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import protorefine
-from protorefine.experiments.compare.jobs import OURS, Job, Result
+from protorefine.agents.baselines.catalogue import CATALOGUE, SB3, SBX
+from protorefine.agents.baselines.fixed import Controller, RandomPolicy
+from protorefine.experiments.compare.controllers import find_function
+from protorefine.experiments.compare.holding import checkpoints, first_check
+from protorefine.experiments.compare.jobs import OURS, RANDOM, Job, Result
 from protorefine.experiments.compare.scoring import Scorer
 from protorefine.experiments.compare.stopwatch import Stopwatch, older_objects_frozen
 
-FIRST_CHECKPOINT = 100
-CHECKPOINT_RATIO = 1.25
 WARM_UP_STEPS = 200
-
-# Process time and SB3's global generators belong to the whole process, so jobs take turns
-# even on a worker that has several threads.
-_ONE_AT_A_TIME = threading.Lock()
-
-
-def checkpoints(steps: int) -> list[int]:
-    """Step 100, then points 25% apart, then the budget itself."""
-    points = (math.ceil(FIRST_CHECKPOINT * CHECKPOINT_RATIO**k) for k in itertools.count())
-    return [*itertools.takewhile(lambda point: point < steps, points), steps]
 
 
 def run_job(job: Job) -> Result:
-    """Train and score on one thread. A failure is recorded in the result, not raised."""
+    """Train and score on one thread. A failure is recorded in the result, not raised.
+
+    The job needs a process to itself: the clock and SB3's random generators are the process's.
+    """
     result = Result()
-    with _ONE_AT_A_TIME:
-        try:
-            result.machine = _machine(job)
-            with threadpool_limits(1):
-                build = _prepare_ours(job) if job.algorithm.family == OURS else _prepare_sb3(job)
-            # Again, since the limit holds only for the libraries loaded when it is set.
-            with threadpool_limits(1), closing(Scorer(job.task)) as scorer, older_objects_frozen():
-                _measure(job, build, scorer, result)
-        except (Exception, SystemExit):
-            result.error = traceback.format_exc()
+    try:
+        result.machine = _machine(job)
+        (_train_and_score if job.algorithm.learns else _only_score)(job, result)
+    except (Exception, SystemExit):
+        result.error = traceback.format_exc()
     return result
 
 
-def _measure(job: Job, build: Callable[[], Any], scorer: Scorer, result: Result) -> None:
-    target = job.task.target
+def _only_score(job: Job, result: Result) -> None:
+    # A controller that draws is likely to use these global generators.
+    random.seed(job.seed)
+    np.random.seed(job.seed)  # noqa: NPY002
+    with job.task.env.make() as env:
+        policy = (
+            RandomPolicy(env, job.seed)
+            if job.algorithm.family == RANDOM
+            else Controller(find_function(job.algorithm.settings["function"]), env)
+        )
+    with threadpool_limits(1), closing(Scorer(job.task)) as scorer:
+        _record(result, 0, 0.0, scorer.checkpoint(policy), [])
+        result.final_returns, result.capped = scorer.final(policy), scorer.capped
+
+
+def _train_and_score(job: Job, result: Result) -> None:
+    with threadpool_limits(1):
+        build = _prepare_ours(job) if job.algorithm.family == OURS else _prepare_sb3(job)
 
     def reached(steps: int) -> bool:
         with stopwatch.paused():
-            score = scorer.checkpoint(agent.policy)
             recent = [float(episode["r"]) for episode in agent.policy.ep_info_buffer]
-            result.steps.append(steps)
-            result.cpu_seconds.append(round(stopwatch.seconds, 4))
-            result.returns.append(score)
-            result.training_returns.append(round(float(np.mean(recent)), 4) if recent else None)
-        return not (job.stop_at_target and target is not None and score >= target)
+            _record(result, steps, stopwatch.seconds, scorer.checkpoint(agent.policy), recent)
+            return not _ends_early(job, result)
 
-    stopwatch = Stopwatch()
-    with stopwatch.skipping_compilation(), closing(build()) as agent:
-        agent.train(checkpoints(job.steps), reached)
-        result.final_returns, result.capped = scorer.final(agent.policy), scorer.capped
+    # Again, since the limit holds only for the libraries loaded when it is set.
+    with threadpool_limits(1), closing(Scorer(job.task)) as scorer, older_objects_frozen():
+        stopwatch = Stopwatch()
+        with stopwatch.skipping_compilation(), closing(build()) as agent:
+            agent.train(checkpoints(job.steps), reached)
+            result.final_returns, result.capped = scorer.final(agent.policy), scorer.capped
+
+
+def _record(result: Result, steps: int, seconds: float, score: float, recent: list[float]) -> None:
+    result.steps.append(steps)
+    result.cpu_seconds.append(round(seconds, 4))
+    result.returns.append(score)
+    result.training_returns.append(round(float(np.mean(recent)), 4) if recent else None)
+
+
+def _ends_early(job: Job, result: Result) -> bool:
+    return (
+        (job.stop_at_target and first_check(result, job.task.target, "meet") is not None)
+        or (job.stop_when_held and first_check(result, job.task.target, "hold") is not None)
+        or (job.max_cpu_seconds is not None and result.cpu_seconds[-1] >= job.max_cpu_seconds)
+    )
 
 
 class _Ours:
@@ -93,6 +111,8 @@ def _prepare_ours(job: Job) -> Callable[[], Any]:
     """Pay for imports with a throw-away agent, and return what builds the real one."""
     with closing(_Ours(job)) as agent:
         agent.train([min(job.steps, WARM_UP_STEPS)], lambda _: True)
+    if job.steps > WARM_UP_STEPS:
+        import_module("optax")  # with JAX, for the networks that a longer run may turn to
     return lambda: _Ours(job)
 
 
@@ -100,18 +120,21 @@ def _prepare_sb3(job: Job) -> Callable[[], Any]:
     """The same for a baseline, whose first update imports much of torch."""
     import torch
 
-    from protorefine.agents.baselines.algorithms import Baseline, warm_up_settings
+    from protorefine.agents.baselines.algorithms import make_baseline, warm_up_settings
 
     family, settings, make = job.algorithm.family, job.algorithm.settings, job.task.env.make
     torch.set_num_threads(1)
     steps = 16 * settings.get("n_envs", 1)
-    with closing(Baseline(family, warm_up_settings(family, settings), make, 0, steps)) as model:
+    brief = warm_up_settings(family, settings)
+    with closing(make_baseline(family, brief, make, 0, steps)) as model:
         model.train([steps], lambda _: True)
-    return lambda: Baseline(family, settings, make, job.seed, job.steps)
+    return lambda: make_baseline(family, settings, make, job.seed, job.steps)
 
 
 def _machine(job: Job) -> dict[str, str]:
-    libraries = ["numba"] if job.algorithm.family == OURS else ["stable-baselines3", "torch"]
+    libraries = ["numba"] if job.algorithm.family == OURS else []
+    if entry := CATALOGUE.get(job.algorithm.family):
+        libraries = [SB3, entry.package, "jax" if entry.package == SBX else "torch"]
     own = {OURS: protorefine.__version__} if job.algorithm.family == OURS else {}
     versions = {name: version(name) for name in ["gymnasium", "numpy", *libraries]}
     return {"cpu": _processor(), "python": platform.python_version()} | own | versions

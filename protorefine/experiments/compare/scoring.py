@@ -35,11 +35,16 @@ class Scorer:
         if self._task.exact:
             return [expected_return(policy, self._envs[0], limit)]
         seeds = range(first_seed, first_seed + episodes)
-        evaluation = run_episodes(policy, self._envs, seeds, max_steps=limit)
-        if not np.isfinite(evaluation.returns).all():
+        if hasattr(policy, "for_episode"):  # it has a memory, which episodes must not share
+            turns = [(policy.for_episode(), self._envs[:1], [seed]) for seed in seeds]
+        else:
+            turns = [(policy, self._envs, list(seeds))]
+        evaluations = [run_episodes(*turn, max_steps=limit) for turn in turns]
+        returns = np.concatenate([evaluation.returns for evaluation in evaluations])
+        if not np.isfinite(returns).all():
             raise ValueError("The environment gave a return that is not finite while scoring.")
-        self.capped |= bool(evaluation.capped.any())
-        return evaluation.returns.tolist()
+        self.capped |= any(evaluation.capped.any() for evaluation in evaluations)
+        return returns.tolist()
 
 
 def has_true_table(env: gym.Env) -> bool:
@@ -64,8 +69,16 @@ def expected_return(policy: Any, env: gym.Env, horizon: int) -> float:
     # A policy is scored with masks only if it learned with them.
     if hasattr(inner, "action_mask") and getattr(policy, "use_masks", False):
         options["action_masks"] = np.array([inner.action_mask(state) for state in states], bool)
-    actions = policy.predict(states, deterministic=True, **options)[0]
-    outcomes = [(state, *outcome) for state in states for outcome in inner.P[state][actions[state]]]
+    if hasattr(policy, "action_chances"):
+        chances = policy.action_chances(states, **options)
+    else:
+        actions = policy.predict(states, deterministic=True, **options)[0]
+        chances = np.eye(inner.action_space.n)[actions]
+    outcomes = [
+        (state, chances[state, action] * likelihood, *outcome)
+        for state, action in np.argwhere(chances)
+        for likelihood, *outcome in inner.P[state][action]
+    ]
     source, chance, successor, reward, ends = map(np.array, zip(*outcomes, strict=True))
     rewards = np.bincount(source, chance * reward, len(states))
     chain = sparse.csr_array((chance * ~ends.astype(bool), (source, successor)), (len(states),) * 2)

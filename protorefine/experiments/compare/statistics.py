@@ -10,9 +10,19 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.stats import trim_mean
 
+from protorefine.experiments.compare.holding import (
+    Goal,
+    Hold,
+    earliest_check,
+    first_check,
+    hold_status,
+)
 from protorefine.experiments.compare.jobs import BASELINES, OURS, Job, Result, Run
 
 RESAMPLES = 2000
+# Of two like algorithms, one wins on every seed once in 10 tries with three seeds each, once in
+# 35 with four, and once in 126 with five.
+SEEDS_TO_RANK = 5
 Cost = Literal["steps", "cpu_seconds"]
 
 
@@ -43,26 +53,50 @@ class Series:
         return self.job.algorithm.family in BASELINES
 
     @property
+    def is_ours(self) -> bool:
+        return self.job.algorithm.family == OURS
+
+    @property
+    def learns(self) -> bool:
+        return self.job.algorithm.learns
+
+    @property
+    def has_few_seeds(self) -> bool:
+        return self.learns and len(self.results) < SEEDS_TO_RANK
+
+    @property
     def results(self) -> list[Result]:
         """Of the runs that have ended, crashed or not."""
         return [run.result for run in self.runs if run.result is not None]
 
-    def costs(self, cost: Cost) -> np.ndarray:
-        """Per ended run, the cost at the first checkpoint that met the target, or infinity."""
-        target = self.job.task.target
-        return np.array([cost_to_target(result, target, cost) for result in self.results])
+    @property
+    def holds(self) -> list[Hold]:
+        return [hold_status(self.job, result) for result in self.results]
 
-    def median_cost(self, cost: Cost) -> float:
-        return float(np.median(self.costs(cost))) if self.results else math.inf
+    def measured(self, goal: Goal) -> bool:
+        """A run that was stopped on first meeting the target says nothing about holding it."""
+        return goal == "meet" or "not measured" not in self.holds
+
+    def costs(self, cost: Cost, goal: Goal) -> np.ndarray:
+        """Per ended run, the cost at the first check that met or held the target, or infinity."""
+        target = self.job.task.target
+        return np.array([cost_to_target(result, target, cost, goal) for result in self.results])
+
+    def median_cost(self, cost: Cost, goal: Goal) -> float:
+        return float(np.median(self.costs(cost, goal))) if self.results else math.inf
 
     def spent(self, cost: Cost) -> np.ndarray:
         """Per ended run, the cost at its last checkpoint."""
         return np.array([max(getattr(result, cost), default=0) for result in self.results])
 
-    def least_median_cost(self, cost: Cost) -> float:
-        """What the median would be had each miss met the target at its last checkpoint."""
-        least = np.minimum(self.costs(cost), self.spent(cost))
-        return float(np.median(least)) if self.results else 0.0
+    def least_median_cost(self, cost: Cost, goal: Goal) -> float:
+        """What the median would be had each miss gone on to meet the target at every check."""
+        target = self.job.task.target
+        least = [
+            getattr(result, cost)[earliest_check(result, target, goal)] if result.steps else 0
+            for result in self.results
+        ]
+        return float(np.median(least)) if least else 0.0
 
     @property
     def finals(self) -> np.ndarray:
@@ -71,7 +105,7 @@ class Series:
 
 
 def by_task(runs: Iterable[Run]) -> dict[str, list[Series]]:
-    """Series by environment id: our agent first, then its controls, then the baselines."""
+    """Series by environment id: our agent, its controls, the baselines, then fixed policies."""
     grouped: dict[str, dict[str, list[Run]]] = {}
     for run in sorted(runs, key=_order):
         labels = grouped.setdefault(run.job.task.env.id, {})
@@ -79,22 +113,31 @@ def by_task(runs: Iterable[Run]) -> dict[str, list[Series]]:
     return {env: list(map(Series, labels.values())) for env, labels in grouped.items()}
 
 
-def _order(run: Run) -> tuple[str, bool, bool, str, int]:
+def _order(run: Run) -> tuple[str, bool, bool, bool, str, int]:
     algorithm = run.job.algorithm
     is_control = algorithm.label.partition(":")[0] != OURS
     env = run.job.task.env.id.casefold()
-    return env, algorithm.family != OURS, is_control, algorithm.label, run.job.seed
+    kind = not algorithm.learns, algorithm.family != OURS, is_control
+    return env, *kind, algorithm.label, run.job.seed
 
 
-def cost_to_target(result: Result, target: float | None, cost: Cost) -> float:
-    points = zip(getattr(result, cost), result.returns, strict=True)
-    return next((at for at, score in points if target is not None and score >= target), math.inf)
+def cost_to_target(result: Result, target: float | None, cost: Cost, goal: Goal) -> float:
+    check = first_check(result, target, goal)
+    return math.inf if check is None else getattr(result, cost)[check]
 
 
-def best_baseline(rivals: Iterable[Series], cost: Cost) -> Series | None:
-    """The cheapest of those that met the target, or failing that, of those that ran at all."""
-    ran = [series for series in rivals if series.is_baseline and series.least_median_cost(cost)]
-    return min(ran, key=lambda s: (s.median_cost(cost), s.least_median_cost(cost)), default=None)
+def best_baseline(rivals: Iterable[Series], cost: Cost, goal: Goal) -> Series | None:
+    """The cheapest of those that reached the goal, or failing that, of those that ran at all.
+
+    One that did not measure the goal stands at the least that it could have cost.
+    """
+
+    def rank(series: Series) -> tuple[float, float]:
+        least = series.least_median_cost(cost, goal)
+        return series.median_cost(cost, goal) if series.measured(goal) else least, least
+
+    ran = [one for one in rivals if one.is_baseline and one.least_median_cost(cost, goal)]
+    return min(ran, key=rank, default=None)
 
 
 def interquartile_mean(scores: np.ndarray) -> Estimate:

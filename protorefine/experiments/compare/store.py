@@ -7,8 +7,10 @@ one set of settings and one budget per algorithm on it, so that no summary can m
 """
 
 import json
+import os
 import re
 import shutil
+import tempfile
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,18 +19,60 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from protorefine.experiments.compare.jobs import Algorithm, Job, Result, Run, Task
+from filelock import FileLock, Timeout
+
+from protorefine.experiments.compare.jobs import CONTROLLER, Algorithm, Job, Result, Run, Task
 from protorefine.experiments.environments import EnvRecipe
 from protorefine.files import write_atomically
 from protorefine.logging.logger import Logger
 
-FORMAT = 1
+FORMAT = 2  # 1 lacks the job's `stop_when_held` and `max_cpu_seconds`
+REPORTS = ("runs.csv", "curves.csv", "summary.md", "report.html", "overview.png")
 
 
 class RunStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._pack = folder / "runs.jsonl"
+
+    @contextmanager
+    def claimed(self, jobs: Sequence[Job]) -> Iterator[None]:
+        """Have the folder to ourselves, knowing that the jobs and reports can be written there.
+
+        The lock is the operating system's, so it ends with the process, however that ends.
+        """
+        lock = FileLock(self.folder / ".lock", timeout=0)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+            self._try_writing(jobs)
+        except Timeout:
+            raise ValueError(
+                f"Another comparison is using {self.folder}. Wait for it to end, or choose "
+                "another folder with -o."
+            ) from None
+        except OSError as error:
+            lock.release()
+            raise ValueError(
+                f"Cannot write {error.filename or self.folder}: {error.strerror or error}. "
+                "Choose another folder with -o."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _try_writing(self, jobs: Sequence[Job]) -> None:
+        for file in (self.folder / name for name in REPORTS):
+            if file.exists():
+                file.open("ab").close()
+        needed = {place(job).parent for job in jobs for place in (self._path, self._curves)}
+        for folder in sorted({self.folder, *needed}):
+            nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+            try:
+                tempfile.TemporaryFile(dir=nearest).close()
+            except OSError as error:  # it names the temporary file
+                raise OSError(error.errno, error.strerror, str(nearest)) from error
 
     def load(self) -> list[Run]:
         packed = self._packed()
@@ -58,11 +102,13 @@ class RunStore:
         """Enter the jobs in the folder, and return those that have no completed run yet.
 
         With `redo`, every saved run of the same environment and algorithm is discarded first.
+        So are those of a controller whose file has changed.
         Nothing is changed if the jobs cannot join the completed runs that stay.
         """
         asked = _one_per_pair(jobs)
         redone = {_pair(job) for job in asked} if redo else set()
         saved = self.load()
+        redone |= _edited_controllers(asked, [run.job for run in saved])
         kept = [run.job for run in saved if run.completed and _pair(run.job) not in redone]
         others = _one_per_pair([*kept, *asked])
         for job in asked:
@@ -161,8 +207,10 @@ def _line(run: Run) -> bytes:
 
 
 def _run_from(record: dict[str, Any]) -> Run:
-    if record["format"] != FORMAT:
-        raise ValueError(f"its format is {record['format']!r}, and this version reads {FORMAT}")
+    if record["format"] not in (1, FORMAT):
+        raise ValueError(
+            f"its format is {record['format']!r}, and this version reads 1 and {FORMAT}"
+        )
     job = record["job"]
     task = Task(**job["task"] | {"env": EnvRecipe(**job["task"]["env"])})
     job = Job(**job | {"task": task, "algorithm": Algorithm(**job["algorithm"])})
@@ -203,6 +251,11 @@ def _one_per_pair(jobs: Iterable[Job]) -> list[Job]:
     return list(firsts.values())
 
 
+def _edited_controllers(asked: Sequence[Job], saved: Sequence[Job]) -> set[tuple[str, str]]:
+    now = {_pair(job): job.algorithm for job in asked if job.algorithm.family == CONTROLLER}
+    return {_pair(job) for job in saved if now.get(_pair(job), job.algorithm) != job.algorithm}
+
+
 def _clash(job: Job, others: Iterable[Job]) -> str | None:
     """How the job differs from any of the others that it must agree with, if it does."""
     env, algorithm = _pair(job)
@@ -225,5 +278,6 @@ def _terms(job: Job, with_algorithm: bool) -> dict[str, Any]:
     terms |= {f"env {name}": value for name, value in terms.pop("env").items()}
     if with_algorithm:
         terms |= {"steps": job.steps, "stop-at-target": job.stop_at_target}
+        terms |= {"stop-when-held": job.stop_when_held, "max-cpu": job.max_cpu_seconds}
         terms |= job.algorithm.settings
     return json.loads(json.dumps(terms))  # as they would be read back: tuples become lists

@@ -3,11 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import get_args
 
 import numpy as np
 
-from protorefine.experiments.compare.jobs import Run
+from protorefine.experiments.compare.holding import Goal, hold_status
+from protorefine.experiments.compare.jobs import Job, Run
 from protorefine.experiments.compare.statistics import (
+    SEEDS_TO_RANK,
     Cost,
     Estimate,
     Series,
@@ -19,10 +22,14 @@ from protorefine.experiments.compare.statistics import (
 from protorefine.experiments.table import NOTHING, Table
 
 RUN_NAMES = ("env", "algorithm", "seed")
+MEETING = ("Met target", "Steps to target (range)", "CPU s to target")
+HOLDING = ("Held", "Steps to hold (range)", "CPU s to hold")
+ENDING = ("Final return [95%]", "Stays solved", "Total CPU s per run", "Notes")
+NOT_MEASURED = "not measured"
 
 
-def describe_task(series: Series) -> str:
-    task = series.job.task
+def describe_task(rivals: Sequence[Series]) -> str:
+    task = rivals[0].job.task
     parts = ["No target." if task.target is None else f"Target {task.target:g}."]
     if task.exact:
         parts.append(f"Scored by the exact expected return over {task.max_episode_steps} steps.")
@@ -35,6 +42,11 @@ def describe_task(series: Series) -> str:
         parts.append(f"Arguments: {dict(task.env.kwargs)}.")
     if task.env.wrappers:
         parts.append(f"Wrappers: {', '.join(map(str, task.env.wrappers))}.")
+    if spent := sum(series.spent("cpu_seconds").sum() for series in rivals):
+        parts.append(f"Training took {_three_digits(spent)} CPU s in all.")
+    few = [f"{one.label} has {len(one.results)}" for one in rivals if one.has_few_seeds]
+    if few and len(rivals) > 1:
+        parts.append(f"Too few seeds to rank: {', '.join(few)}; use {SEEDS_TO_RANK} or more.")
     return " ".join(parts)
 
 
@@ -44,33 +56,67 @@ def describe_run(run: Run) -> str:
     assert result is not None
     if result.error is not None:
         return f"{run.job}: crashed: {result.error.strip().splitlines()[-1]}"
-    steps = cost_to_target(result, target, "steps")
-    outcome = f"target at step {steps:,}, " if math.isfinite(steps) else "target missed, "
     final = f"final return {np.mean(result.final_returns):.5g}"
+    if not run.job.algorithm.learns:
+        return f"{run.job}: {final}"
+    met = cost_to_target(result, target, "steps", "meet")
+    held = cost_to_target(result, target, "steps", "hold")
+    outcome = f"target at step {met:,}, " if math.isfinite(met) else "target missed, "
+    if math.isfinite(held):
+        outcome += f"held from step {held:,}, "
+    elif math.isfinite(met):
+        outcome += f"hold {hold_status(run.job, result)}, "
     cpu = f"{_three_digits(result.cpu_seconds[-1])} CPU s in all"
     return f"{run.job}: {'' if target is None else outcome}{final}, {cpu}"
 
 
 def summary_table(rivals: Sequence[Series]) -> Table:
-    header = ["Algorithm", "Settings", "Budget", "Met target", "Steps to target (range)"]
-    header += ["CPU s to target", "Final return [95%]", "Stays solved", "Notes"]
+    header = ["Algorithm", "Settings", "Budget", *MEETING, *HOLDING, *ENDING]
     table = Table(header, [_summary_row(series) for series in rivals])
+    if rivals[0].job.task.target is None:
+        table = table.without(*MEETING, *HOLDING, "Stays solved")
     return table if any(map(_notes, rivals)) else table.without("Notes")
 
 
 def _summary_row(series: Series) -> list[str]:
-    job, ended = series.job, len(series.results)
-    budget = f"{job.steps:,}"
-    reaching, staying = [NOTHING] * 3, NOTHING
-    if job.task.target is not None:
-        budget = f"target or {budget}" if job.stop_at_target else budget
-    if job.task.target is not None and ended:
-        met = np.isfinite(series.costs("steps")).sum()
-        reaching = [f"{met} of {ended}", _steps_with_range(series), _cost(series, "cpu_seconds")]
-        staying = f"{(series.finals >= job.task.target).sum()} of {ended}"
+    job = series.job
     completed = series.finals[np.isfinite(series.finals)]
     final = _interval(interquartile_mean(completed) if len(completed) else None, "{:.4g}")
-    return [series.label, job.algorithm.origin, budget, *reaching, final, staying, _notes(series)]
+    spent = series.spent("cpu_seconds")
+    cpu = _three_digits(float(np.median(spent))) if spent.any() else NOTHING
+    row = [series.label, job.algorithm.origin, _budget(job)]
+    row += [*_reaching(series, "meet"), *_reaching(series, "hold")]
+    return [*row, final, _stays_solved(series), cpu, _notes(series)]
+
+
+def _budget(job: Job) -> str:
+    if not job.algorithm.learns:
+        return NOTHING
+    ends = [f"{job.steps:,}"]
+    if job.task.target is not None and (job.stop_at_target or job.stop_when_held):
+        ends.insert(0, "target" if job.stop_at_target else "hold")
+    if job.max_cpu_seconds is not None:
+        ends.append(f"{job.max_cpu_seconds:g} CPU s")
+    return " or ".join(ends)
+
+
+def _reaching(series: Series, goal: Goal) -> list[str]:
+    """The cells under MEETING or HOLDING."""
+    if not series.results or (goal == "hold" and not series.learns):
+        return [NOTHING] * 3
+    if not series.measured(goal):
+        return [NOT_MEASURED, NOTHING, NOTHING]
+    count = f"{np.isfinite(series.costs('steps', goal)).sum()} of {len(series.results)}"
+    if not series.learns:
+        return [count, NOTHING, NOTHING]
+    return [count, _steps_with_range(series, goal), _cost(series, "cpu_seconds", goal)]
+
+
+def _stays_solved(series: Series) -> str:
+    target = series.job.task.target
+    if target is None or not series.results:
+        return NOTHING
+    return f"{(series.finals >= target).sum()} of {len(series.results)}"
 
 
 def _notes(series: Series) -> str:
@@ -78,6 +124,8 @@ def _notes(series: Series) -> str:
     notes = [f"{crashed} crashed"] if crashed else []
     if unfinished := len(series.runs) - len(series.results):
         notes.append(f"{unfinished} unfinished")
+    if series.learns and (unconfirmed := series.holds.count("unconfirmed")):
+        notes.append(f"{unconfirmed} ended too soon to confirm a hold")
     if any(result.capped for result in series.results):
         notes.append(f"episodes cut at {series.job.task.max_episode_steps:,} steps")
     machines = [result.machine for result in series.results if result.machine]
@@ -86,19 +134,23 @@ def _notes(series: Series) -> str:
     return ", ".join(notes)
 
 
-def headline_table(tasks: Mapping[str, Sequence[Series]]) -> Table:
+def headline_table(tasks: Mapping[str, Sequence[Series]], goal: Goal) -> Table:
     """Our agent, or the control that stands first, against the best baseline of each task."""
-    header = ["Task", "Algorithm", "Steps to target", "CPU s", "Stays solved"]
+    steps = "Steps to target" if goal == "meet" else "Steps to hold"
+    header = ["Task", "Algorithm", steps, "CPU s", "Stays solved"]
     header += ["Best SB3: steps", "Best SB3: CPU s", "Steps, SB3 / ours", "CPU, SB3 / ours"]
+    costs: list[Cost] = ["steps", "cpu_seconds"]
     rows = []
     for env, rivals in tasks.items():
-        ours, target = rivals[0], rivals[0].job.task.target
-        if not ours.is_baseline and target is not None and ours.results:
-            solved = f"{(ours.finals >= target).sum()} of {len(ours.results)}"
-            row = [env, ours.label, _cost(ours, "steps"), _cost(ours, "cpu_seconds"), solved]
-            row += [_best(rivals, "steps"), _best(rivals, "cpu_seconds")]
-            rows.append([*row, _ratio(ours, rivals, "steps"), _ratio(ours, rivals, "cpu_seconds")])
-    return Table(header, rows)
+        ours = rivals[0]
+        if ours.is_ours and ours.job.task.target is not None and ours.results:
+            row = [env, ours.label, *(_cost(ours, cost, goal) for cost in costs)]
+            bests = {cost: best_baseline(rivals, cost, goal) for cost in costs}
+            row += [_stays_solved(ours), *(_best(bests[cost], cost, goal) for cost in costs)]
+            row += [_ratio(ours, bests[cost], cost, goal) for cost in costs]
+            ranked = [best for best in bests.values() if best is not None]
+            rows.append([*row, _seed_note([ours, *ranked] if ranked else [])])
+    return _with_notes(header, rows)
 
 
 def improvement_table(tasks: Mapping[str, Sequence[Series]]) -> Table:
@@ -113,16 +165,36 @@ def improvement_table(tasks: Mapping[str, Sequence[Series]]) -> Table:
         rows += [[*labels, match[0].job.task.env.id, *_chances([match])] for match in matches]
         if len(matches) > 1:
             rows.append([*labels, f"mean of these {len(matches)}", *_chances(matches)])
-    header = ["Algorithm", "Against", "Task", "Fewer steps to target", "Higher final return"]
-    return Table(header, rows)
+    header = ["Algorithm", "Against", "Task", "Fewer steps to target", "Fewer steps to hold"]
+    return _with_notes([*header, "Higher final return"], rows)
 
 
 def _chances(matches: Sequence[tuple[Series, Series]]) -> list[str]:
-    with_target = [(x, y) for x, y in matches if x.job.task.target is not None]
-    steps = [(-x.costs("steps"), -y.costs("steps")) for x, y in with_target]
-    finals = [(x.finals, y.finals) for x, y in matches]
-    estimates = (probability_of_improvement(part) if part else None for part in (steps, finals))
-    return [_interval(estimate, "{:.2f}") for estimate in estimates]
+    """A row's three probabilities and its note."""
+    races = [(x, y) for x, y in matches if x.job.task.target is not None and x.learns and y.learns]
+
+    def by_steps(goal: Goal) -> str:
+        if not all(series.measured(goal) for race in races for series in race):
+            return NOT_MEASURED
+        return _chance([(-x.costs("steps", goal), -y.costs("steps", goal)) for x, y in races])
+
+    finals = _chance([(x.finals, y.finals) for x, y in matches])
+    note = _seed_note([series for match in matches for series in match])
+    return [by_steps("meet"), by_steps("hold"), finals, note]
+
+
+def _chance(scores: Sequence[tuple[np.ndarray, np.ndarray]]) -> str:
+    return _interval(probability_of_improvement(scores) if scores else None, "{:.2f}")
+
+
+def _seed_note(ranked: Sequence[Series]) -> str:
+    return "too few seeds to rank" if any(series.has_few_seeds for series in ranked) else ""
+
+
+def _with_notes(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    """Each row ends in a note, whose column is left out if all are empty."""
+    table = Table([*header, "Notes"], rows)
+    return table if any(row[-1] for row in rows) else table.without("Notes")
 
 
 def machine_table(tasks: Mapping[str, Sequence[Series]]) -> Table:
@@ -137,6 +209,7 @@ def machine_table(tasks: Mapping[str, Sequence[Series]]) -> Table:
 
 def run_table(runs: Sequence[Run]) -> Table:
     header = [*RUN_NAMES, "status", "steps_to_target", "cpu_seconds_to_target", "final_return"]
+    header += ["hold", "steps_to_hold", "cpu_seconds_to_hold", "total_steps", "total_cpu_seconds"]
     return Table(header, [[*_names(run), *_outcome(run)] for run in runs])
 
 
@@ -154,47 +227,54 @@ def _names(run: Run) -> tuple[str, str, int]:
 
 
 def _outcome(run: Run) -> list[str | float | None]:
-    result, target = run.result, run.job.task.target
+    result, target, learns = run.result, run.job.task.target, run.job.algorithm.learns
     if result is None:
-        return ["unfinished", None, None, None]
-    costs = cost_to_target(result, target, "steps"), cost_to_target(result, target, "cpu_seconds")
+        return ["unfinished", *[None] * 8]
+
+    def costs(goal: Goal) -> list[float | None]:
+        both = (cost_to_target(result, target, cost, goal) for cost in get_args(Cost))
+        return [cost if learns and math.isfinite(cost) else None for cost in both]
+
     final = float(np.mean(result.final_returns)) if run.completed else None
     status = "completed" if run.completed else "crashed"
-    return [status, *(None if math.isinf(cost) else cost for cost in costs), final]
+    hold = hold_status(run.job, result) if learns and target is not None else None
+    totals = max(result.steps, default=None), max(result.cpu_seconds, default=None)
+    return [status, *costs("meet"), final, hold, *costs("hold"), *totals]
 
 
-def _best(rivals: Sequence[Series], cost: Cost) -> str:
-    best = best_baseline(rivals, cost)
-    return NOTHING if best is None else f"{best.label} {_cost(best, cost)}"
+def _best(best: Series | None, cost: Cost, goal: Goal) -> str:
+    return NOTHING if best is None else f"{best.label} {_cost(best, cost, goal)}"
 
 
-def _ratio(ours: Series, rivals: Sequence[Series], cost: Cost) -> str:
-    """The best baseline's cost over ours; a lower bound if no baseline met the target."""
-    own, best = ours.median_cost(cost), best_baseline(rivals, cost)
-    if best is None or not 0 < own < math.inf:
+def _ratio(ours: Series, best: Series | None, cost: Cost, goal: Goal) -> str:
+    """The best baseline's cost over ours; a lower bound if no baseline reached the goal."""
+    own = ours.median_cost(cost, goal)
+    if best is None or not best.measured(goal) or not 0 < own < math.inf:
         return NOTHING
-    missed = math.isinf(best.median_cost(cost))
-    ratio = (best.least_median_cost if missed else best.median_cost)(cost) / own
+    missed = math.isinf(best.median_cost(cost, goal))
+    ratio = (best.least_median_cost if missed else best.median_cost)(cost, goal) / own
     processors = {one.machine.get("cpu") for one in ours.results + best.results if one.machine}
     doubt = " (different processors)" if cost == "cpu_seconds" and len(processors) > 1 else ""
     return f"{'over ' if missed else ''}{_three_digits(ratio)}x{doubt}"
 
 
-def _cost(series: Series, cost: Cost) -> str:
+def _cost(series: Series, cost: Cost, goal: Goal) -> str:
     """The median, or if that is a miss, what the misses spent."""
+    if not series.measured(goal):
+        return NOT_MEASURED
     written = "{:,.0f}".format if cost == "steps" else _three_digits
-    if math.isfinite(median := series.median_cost(cost)):
+    if math.isfinite(median := series.median_cost(cost, goal)):
         return written(median)
-    spent = float(np.median(series.spent(cost)[np.isinf(series.costs(cost))]))
+    spent = float(np.median(series.spent(cost)[np.isinf(series.costs(cost, goal))]))
     return f"missed in {written(spent)}" if spent else "crashed"
 
 
-def _steps_with_range(series: Series) -> str:
-    steps = series.costs("steps")
+def _steps_with_range(series: Series, goal: Goal) -> str:
+    steps, median = series.costs("steps", goal), _cost(series, "steps", goal)
     if len(steps) == 1 or not np.isfinite(steps.min()):
-        return _cost(series, "steps")
+        return median
     most = f"{steps.max():,.0f}" if np.isfinite(steps.max()) else "missed"
-    return f"{_cost(series, 'steps')} ({steps.min():,.0f} to {most})"
+    return f"{median} ({steps.min():,.0f} to {most})"
 
 
 def _three_digits(value: float) -> str:

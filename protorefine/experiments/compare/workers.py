@@ -9,13 +9,14 @@ import threading
 import warnings
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from protorefine.commands import command_line, install_command
-from protorefine.experiments.compare.jobs import Job, Result, Run
+from protorefine.experiments.compare.jobs import CONTROLLER, Job, Result, Run
 from protorefine.experiments.compare.protocol import run_job
 
 CONNECT_SECONDS = 10
@@ -105,16 +106,26 @@ def run_on_cluster(jobs: Sequence[Job], client: Any) -> Generator[Run, None, Non
             client.upload_file(str(module))
         except ImportError as error:
             raise ValueError(f"The cluster cannot import {module}: {error}. Install it.") from error
-    futures = {client.submit(run_job, job, pure=False): job for job in jobs}
+    futures = {client.submit(_run_apart, job, pure=False): job for job in jobs}
     suspects = []
     for future in as_completed(futures, loop=client.loop):
+        job = futures.pop(future)
         if future.status == "error" and isinstance(future.exception(), KilledWorker):
-            suspects.append(futures[future])
+            suspects.append(job)
         else:
-            yield Run(futures[future], _cluster_outcome(future))
+            yield Run(job, _cluster_outcome(future))
     # Dask blames every job that a dying worker held. Alone, only the one that kills it fails.
     for job in suspects:
-        yield Run(job, _cluster_outcome(client.submit(run_job, job, pure=False)))
+        yield Run(job, _cluster_outcome(client.submit(_run_apart, job, pure=False)))
+
+
+def _run_apart(job: Job) -> Result | None:
+    """Run in a child of the worker, whose own clock also counts Dask's threads and other tasks."""
+    # Dask's workers are daemons, which may have no children lest they leave orphans.
+    # Ours end with their parent.
+    multiprocessing.current_process().daemon = False
+    with closing(run_locally([job], 1)) as runs:
+        return next(runs).result
 
 
 def _cluster_outcome(future: Any) -> Result:
@@ -124,13 +135,18 @@ def _cluster_outcome(future: Any) -> Result:
         if future.status == "error":
             return Result(error=f"{type(error).__name__}: {error}")
         raise ConnectionError("The cluster was lost. Give the same command to continue.") from error
+    finally:
+        future.release()  # or Dask would compute it again on losing the worker that holds it
 
 
 def _local_modules(jobs: Iterable[Job]) -> list[Path]:
-    """The one-file modules in the current folder that the jobs' environments come from."""
+    """The one-file modules in the current folder that hold environments or controllers."""
     names = set()
-    for recipe in (job.task.env for job in jobs):
+    for job in jobs:
+        recipe = job.task.env
         names |= {*recipe.packages, recipe.id.rpartition(":")[0]}
         names |= {str(wrapper).rpartition(".")[0] for wrapper in recipe.wrappers}
+        if job.algorithm.family == CONTROLLER:
+            names.add(job.algorithm.settings["function"].partition(":")[0])
     files = (Path(f"{name}.py") for name in sorted(names) if name.isidentifier())
     return [file for file in files if file.is_file()]

@@ -5,16 +5,15 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
-import yaml
 from compare_envs import Drift
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 from stable_baselines3.common.env_util import make_vec_env
 
-from protorefine.agents.baselines import zoo as baselines_zoo
-from protorefine.agents.baselines.algorithms import Baseline
+from protorefine.agents.baselines import catalogue
+from protorefine.agents.baselines.algorithms import Baseline, make_baseline, warm_up_settings
 from protorefine.agents.baselines.spaces import BaselineSpaces
-from protorefine.agents.baselines.zoo import parse_setting, require_sb3, tuned_settings
+from protorefine.agents.baselines.zoo import parse_setting, tuned_settings, zoo_entries
 
 SMALL = {"policy_kwargs": "dict(net_arch=[4])"}
 
@@ -35,18 +34,62 @@ def test_other_code_is_refused(text):
         parse_setting(text)
 
 
-@pytest.mark.parametrize("algorithm", ["dqn", "ppo", "a2c", "sac"])
+@pytest.mark.parametrize("algorithm", catalogue.CATALOGUE)
 def test_every_zoo_entry_is_readable_without_importing_the_zoo(algorithm, monkeypatch):
     monkeypatch.delitem(sys.modules, "rl_zoo3", raising=False)
-    for settings in yaml.safe_load((require_sb3() / f"{algorithm}.yml").read_text()).values():
+    for settings in zoo_entries(algorithm).values():
         assert isinstance(parse_setting(settings.get("policy_kwargs", "dict()")), dict)
     assert "rl_zoo3" not in sys.modules
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
-    monkeypatch.setattr(baselines_zoo, "find_spec", lambda name: None)
+    monkeypatch.setattr(catalogue, "find_spec", lambda name: None)
     with pytest.raises(ValueError, match=r"setup'? sb3$|install 'protorefine\[sb3\]'$"):
-        tuned_settings("ppo", ["CartPole-v1"])
+        catalogue.require("ppo")
+    with pytest.raises(ValueError, match=r"setup'? droq$|install 'protorefine\[droq\]'$"):
+        catalogue.require("droq")
+
+
+def test_another_packages_environment_takes_no_entry_by_a_like_name(monkeypatch):
+    monkeypatch.setitem(
+        gym.registry, "Hopper-v9", gym.envs.registration.EnvSpec("Hopper-v9", Drift)
+    )
+    assert tuned_settings("sac", ["Hopper-v9"])[0] is None
+
+
+@pytest.mark.parametrize(
+    "algorithm", ["td3", "ddpg", "tqc", "crossq", "qrdqn", "trpo", "ars", "ppo_lstm"]
+)
+def test_each_algorithm_learns_with_the_zoos_settings(algorithm):
+    env = "Acrobot-v1" if algorithm in ("qrdqn", "ppo_lstm") else "Pendulum-v1"
+    settings = tuned_settings(algorithm, [env])[1] | SMALL | {"n_envs": 1}
+    if algorithm == "ppo_lstm":
+        settings["policy_kwargs"] = "dict(net_arch=[4], lstm_hidden_size=4)"
+    settings = warm_up_settings(algorithm, settings)
+    baseline = make_baseline(algorithm, settings, lambda: gym.make(env, max_episode_steps=2), 0, 16)
+    before, reached = baseline.model.policy.parameters_to_vector(), []
+    baseline.train([8, 16], lambda steps: reached.append(steps) is None)
+    assert (reached, baseline.model.num_timesteps) == ([8, 16], 17)
+    assert (baseline.model.policy.parameters_to_vector() != before).any()
+
+
+def test_the_zoos_action_noise_is_applied():
+    settings = tuned_settings("td3", ["MountainCarContinuous-v0"])[1] | SMALL
+    baseline = Baseline("td3", settings, lambda: gym.make("MountainCarContinuous-v0"), 0, 9)
+    noise = baseline.model.action_noise
+    assert type(noise).__name__ == "OrnsteinUhlenbeckActionNoise"
+    assert noise._sigma.tolist() == [settings["noise_std"]]
+
+
+def test_a_recurrent_policy_remembers_within_an_episode_only():
+    settings = {"policy_kwargs": "dict(net_arch=[4], lstm_hidden_size=4)"}
+    baseline = make_baseline("ppo_lstm", settings, lambda: gym.make("Pendulum-v1"), 0, 9)
+    observation, episode = np.float32([[1, 0, 3]]), baseline.for_episode()
+    first, state = baseline.model.predict(observation, deterministic=True)
+    second, _ = baseline.model.predict(observation, state, deterministic=True)
+    assert first != second
+    assert [episode.predict(observation)[0] for _ in range(2)] == [first, second]
+    assert baseline.for_episode().predict(observation)[0] == first
 
 
 @pytest.mark.parametrize(("steps", "last_rate"), [(50, 0.55), (150, 0.1)])

@@ -1,13 +1,16 @@
+import itertools
 from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
 import pytest
 
+from protorefine.agents.baselines.fixed import Controller, RandomPolicy
 from protorefine.experiments.compare import stopwatch as compare_stopwatch
+from protorefine.experiments.compare.holding import checkpoints
 from protorefine.experiments.compare.jobs import Job
 from protorefine.experiments.compare.plan import Choice, make_task, pair_up
-from protorefine.experiments.compare.protocol import checkpoints, run_job
+from protorefine.experiments.compare.protocol import run_job
 from protorefine.experiments.compare.scoring import Scorer, expected_return
 from protorefine.experiments.environments import EnvRecipe
 
@@ -58,7 +61,38 @@ def test_a_noise_task_inherits_tuned_settings_and_others_are_marked():
     assert noisy == algorithm_on("CartPole-v1", "ppo")
     assert (noisy.origin, noisy.settings["clip_range"]) == ("RL Zoo, CartPole-v1", "lin_0.2")
     untuned = algorithm_on("Taxi-v4", "ppo")
-    assert (untuned.origin, untuned.settings) == ("untuned", {})
+    assert (untuned.origin, untuned.settings) == ("untuned, RL Zoo's default", {})
+
+
+def test_the_zoos_default_entry_serves_where_it_has_no_other():
+    assert algorithm_on("Taxi-v4", "ars").settings["policy"] == "LinearPolicy"
+    td3 = algorithm_on("Pusher-v5", "td3").settings
+    assert (td3["noise_type"], td3["noise_std"]) == ("normal", 0.1)
+    assert "n_timesteps" not in td3
+
+
+@pytest.mark.parametrize(
+    ("env", "name", "origin", "starts"),
+    [
+        ("Hopper-v5", "tqc", "RL Zoo, Hopper-v4, learning_starts=1000", 1000),
+        ("Reacher-v5", "crossq", "untuned, RL Zoo's default, learning_starts=1000", 1000),
+        ("Reacher-v5", "droq", "untuned, SBX's DroQ, learning_starts=1000", 1000),
+        ("Pendulum-v1", "td3", "RL Zoo, Pendulum-v1, learning_starts=1000", 1000),
+        ("Pendulum-v1", "sac", "RL Zoo, Pendulum-v1", None),
+        ("Reacher-v5", "ppo", "RL Zoo, Reacher-v2", None),
+    ],
+)
+def test_peers_take_the_nearest_entry_and_start_learning_early(env, name, origin, starts):
+    algorithm = algorithm_on(env, name)
+    assert (algorithm.origin, algorithm.settings.get("learning_starts")) == (origin, starts)
+
+
+def test_zoo_stands_for_all_that_the_zoo_tunes_on_each_task():
+    tasks = [make_task(recipe) for recipe in (EnvRecipe("Acrobot-v1"), DRIFT)]
+    pairs, (impossible,) = pair_up(tasks, [Choice(name, name, {}) for name in ("zoo", "ppo")])
+    names = sorted(algorithm.label for task, algorithm in pairs if task is tasks[0])
+    assert names == ["a2c", "ars", "dqn", "ppo", "ppo_lstm", "qrdqn", "trpo"]
+    assert "Drift-v0: the RL Zoo has tuned nothing" in impossible
 
 
 @pytest.mark.parametrize(
@@ -97,6 +131,27 @@ def test_exact_return_agrees_with_sampling_on_the_slippery_lake():
     exact = Scorer(task).checkpoint(policy)
     sampled = Scorer(replace(task, exact=False)).checkpoint(policy)
     assert exact == pytest.approx(sampled, abs=3 * np.sqrt(sampled * (1 - sampled) / 400))
+
+
+def test_policies_that_draw_their_actions_are_scored_over_their_draws():
+    env = gym.make("CliffWalking-v1")
+    # At the start, a step to the right falls off the cliff for 100; the other three cost 1.
+    assert expected_return(RandomPolicy(env, 0), env, 1) == pytest.approx(-103 / 4)
+    turns = itertools.cycle([0, 1])
+    assert expected_return(Controller(lambda _: next(turns), env), env, 1) == -101 / 2
+
+
+def test_a_controller_sees_one_episode_at_a_time():
+    seen = []
+
+    def rule(observation):
+        seen.append(observation[0])
+        return 1
+
+    task = make_task(DRIFT, episodes=3)
+    Scorer(task).checkpoint(Controller(rule, DRIFT.make()))
+    # Each push adds 0.2, give or take 0.05.
+    assert np.diff(np.reshape(seen, (3, 5))) == pytest.approx(np.full((3, 4), 0.2), abs=0.15)
 
 
 @pytest.mark.parametrize("exact", [True, False])
@@ -171,6 +226,32 @@ def test_compilation_is_not_charged(clock):
             clock[0] += 100
         clock[0] += 2
     assert stopwatch.seconds == 3
+
+
+def test_nor_is_jaxs(clock):
+    import jax
+
+    @jax.jit
+    def traced(x):
+        clock[0] += 10  # Python runs this only while JAX compiles
+        return x
+
+    stopwatch = compare_stopwatch.Stopwatch()
+    with stopwatch.skipping_compilation():
+        traced(1.0)
+        clock[0] += 2
+    announces_starts = hasattr(jax._src.dispatch, "record_scalar")
+    assert stopwatch.seconds == (2 if announces_starts else 12)
+
+
+@pytest.mark.parametrize(
+    ("stop", "steps"),
+    [({"stop_when_held": True}, [100, 125, 157]), ({"max_cpu_seconds": 1e-9}, [100])],
+)
+def test_a_run_can_stop_once_held_or_out_of_time(stop, steps):
+    job = drift_job("ars", steps=10**6)  # which takes no notice of a callback's False
+    result = run_job(replace(job, task=replace(job.task, target=-99), **stop))
+    assert (result.error, result.steps) == (None, steps)
 
 
 @pytest.mark.parametrize("name", ["protorefine", "dqn"])

@@ -8,12 +8,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from saved_files import FORMAT_1
 from scipy import stats
 
 from protorefine.experiments.compare import statistics, tables
 from protorefine.experiments.compare.figures import median_curve
-from protorefine.experiments.compare.jobs import BASELINES, Algorithm, Job, Result, Run, Task
-from protorefine.experiments.compare.report import write_reports
+from protorefine.experiments.compare.holding import checkpoints
+from protorefine.experiments.compare.jobs import (
+    BASELINES,
+    RANDOM,
+    Algorithm,
+    Job,
+    Result,
+    Run,
+    Task,
+)
+from protorefine.experiments.compare.report import console_summary, write_reports
 from protorefine.experiments.compare.store import RunStore
 from protorefine.experiments.environments import EnvRecipe
 
@@ -21,7 +31,7 @@ TASK = Task(EnvRecipe("Toy-v0", {"size": (1, 2)}), 10.0, False, 20, 100, 50)
 
 
 def job(label="protorefine", seed=0, **changes):
-    family = label if label in BASELINES else "protorefine"
+    family = label if label in (*BASELINES, RANDOM) else "protorefine"
     algorithm = Algorithm(label, family, {"gamma": 0.9}, "defaults")
     return replace(Job(TASK, algorithm, seed, 400, False), **changes)
 
@@ -61,6 +71,8 @@ def test_only_missing_and_crashed_jobs_run_again(store):
     [
         (job(seed=5, steps=500), "steps 400, not 500"),
         (job(stop_at_target=True), "stop-at-target False, not True"),
+        (job(stop_when_held=True), "stop-when-held False, not True"),
+        (job(max_cpu_seconds=9), "max-cpu None, not 9"),
         (job(algorithm=replace(job().algorithm, settings={"gamma": 0.5})), "gamma 0.9, not 0.5"),
         (job("dqn", task=replace(TASK, target=3.0)), "target 10.0, not 3.0"),
         (job("dqn", task=replace(TASK, episodes=5)), "episodes 20, not 5"),
@@ -115,7 +127,7 @@ def test_a_run_copied_in_from_other_settings_is_refused(store):
         lambda text: text[:50],
         lambda text: "[]",
         lambda text: text.replace('"target": 10.0', '"target": "n/a"'),
-        lambda text: text.replace('"format": 1', '"format": 2'),
+        lambda text: text.replace('"format": 2', '"format": 3'),
         lambda text: text.replace('"seed": 0', '"seed": 4'),
         lambda text: text.replace('"task"', '"tusk"'),
         lambda text: text.replace("[100, 200, 400]", "[100]"),
@@ -209,9 +221,9 @@ def test_misses_and_crashes_count_as_never():
     first, second = rows(tables.summary_table(tasks["Toy-v0"]))
     assert first["Steps to target (range)"] == "200 (100 to missed)"
     assert (first["Met target"], first["Stays solved"]) == ("2 of 3", "1 of 3")
-    assert first["Notes"] == "1 crashed, 1 unfinished"
+    assert first["Notes"] == "1 crashed, 1 unfinished, 1 ended too soon to confirm a hold"
     assert second["Steps to target (range)"] == "missed in 400 (100 to missed)"
-    (headline,) = rows(tables.headline_table(tasks))
+    (headline,) = rows(tables.headline_table(tasks, "meet"))
     assert headline["Steps, SB3 / ours"] == "over 2x"
     # Of nine pairs of runs: by steps four wins and three ties; by final return three ties.
     (chances,) = rows(tables.improvement_table(tasks))
@@ -235,7 +247,7 @@ def test_a_cpu_ratio_between_different_processors_is_marked(theirs, ratio):
     runs = [run("protorefine", 0, 100), run("ppo", 0, 200)]
     for saved, processor in zip(runs, ["A", theirs], strict=True):
         saved.result.machine["cpu"] = processor
-    (row,) = rows(tables.headline_table(statistics.by_task(runs)))
+    (row,) = rows(tables.headline_table(statistics.by_task(runs), "meet"))
     assert (row["Steps, SB3 / ours"], row["CPU, SB3 / ours"]) == ("2x", ratio)
 
 
@@ -248,9 +260,102 @@ def test_a_miss_shows_what_the_misses_spent():
 def test_the_best_baseline_is_chosen_for_each_cost():
     runs = [run("protorefine", 0, 100, pace=0.5), run("dqn", 0, 200, pace=10), run("ppo", 0, 400)]
     runs += [run("a2c", 0, math.inf, pace=0.01), crash("sac", 0), run("tabular", 0, 100, pace=0.1)]
-    (row,) = rows(tables.headline_table(statistics.by_task(runs)))
+    (row,) = rows(tables.headline_table(statistics.by_task(runs), "meet"))
     assert (row["Best SB3: steps"], row["Steps, SB3 / ours"]) == ("dqn 200", "2x")
     assert (row["Best SB3: CPU s"], row["CPU, SB3 / ours"]) == ("ppo 4", "8x")
+
+
+def checked(label, marks, seed=0, **changes):
+    """A run with a check per mark, at 100, 125, 157... steps; "+" meets the target."""
+    steps = checkpoints(10**6)[: len(marks)]
+    returns = [10.0 * (mark == "+") for mark in marks]
+    result = Result(steps, [step / 100 for step in steps], returns, [None] * len(marks), [0.0])
+    return Run(job(label, seed, **changes), result)
+
+
+@pytest.mark.parametrize(
+    ("marks", "met", "hold", "held"),
+    [
+        ("+++", 100, "held", 100),
+        ("-++-+++-", 125, "held", 245),
+        ("++-++-", 100, "missed", None),
+        ("--++", 157, "unconfirmed", None),
+        ("---", None, "missed", None),
+    ],
+)
+def test_a_hold_begins_at_the_first_of_three_checks_in_a_row(marks, met, hold, held):
+    (row,) = rows(tables.run_table([checked("ppo", marks)]))
+    assert (row["steps_to_target"], row["hold"], row["steps_to_hold"]) == (met, hold, held)
+    assert row["cpu_seconds_to_hold"] == (held and held / 100)
+
+
+def test_a_check_just_after_another_does_not_complete_a_hold():
+    close = checked("ppo", "+++")
+    close.result.steps[-1] = 130
+    assert rows(tables.run_table([close]))[0]["hold"] == "unconfirmed"
+    # Rounding leaves some checks a little less than 25% apart, as 157 and 196.
+    ends = [checked("ppo", "-" * misses + "+++") for misses in range(30)]
+    assert {row["hold"] for row in rows(tables.run_table(ends))} == {"held"}
+
+
+@pytest.mark.parametrize(
+    ("baselines", "best", "ratio"),
+    [
+        ([checked("ppo", "+--+++"), checked("dqn", "--+++")], "dqn 157", "1.57x"),
+        ([checked("ppo", "+--++")], "ppo missed in 245", "over 1.96x"),
+        (
+            [checked("ppo", "-+", stop_at_target=True), checked("dqn", "--+++")],
+            "ppo not measured",
+            "-",
+        ),
+        (
+            [checked("ppo", "---+", stop_at_target=True), checked("dqn", "--+++")],
+            "dqn 157",
+            "1.57x",
+        ),
+    ],
+)
+def test_the_ratio_of_holds_claims_no_more_than_was_measured(baselines, best, ratio):
+    tasks = statistics.by_task([checked("protorefine", "+++"), *baselines])
+    (row,) = rows(tables.headline_table(tasks, "hold"))
+    assert (row["Best SB3: steps"], row["Steps, SB3 / ours"]) == (best, ratio)
+
+
+def test_runs_saved_in_format_1_hold_only_if_their_curves_show_it():
+    tasks = statistics.by_task(RunStore(FORMAT_1 / "compare").load())
+    summary = {row["Algorithm"]: row for row in rows(tables.summary_table(tasks["CartPole-v1"]))}
+    # Against a target of 30, one seed scored 48.5, 40, 40 and 21.5; the other at most 15.5.
+    assert summary["a2c"]["Held"] == "1 of 2"
+    stopped = checked("ppo", "--+", stop_at_target=True)
+    (row,) = rows(tables.summary_table(statistics.by_task([stopped])["Toy-v0"]))
+    assert (row["Met target"], row["Held"]) == ("1 of 1", "not measured")
+
+
+def test_total_cpu_is_shown_whether_or_not_the_target_is_met():
+    runs = [run("ppo", seed, math.inf, pace) for seed, pace in enumerate([1, 2, 6])]
+    rivals = statistics.by_task([*runs, run("protorefine", 0, 100, pace=0.25)])["Toy-v0"]
+    assert [row["Total CPU s per run"] for row in rows(tables.summary_table(rivals))] == ["1", "8"]
+    assert "37 CPU s in all" in tables.describe_task(rivals)
+
+
+@pytest.mark.parametrize("seeds", [4, 5])
+def test_too_few_seeds_to_rank_are_pointed_out(seeds):
+    runs = [run("protorefine", seed, 100) for seed in range(5)]
+    runs += [run("ppo", seed, 200) for seed in range(seeds)] + [Run(job("ppo", 9), None)]
+    tasks = statistics.by_task([*runs, run(RANDOM, 0, math.inf)])
+    assert ("Too few seeds to rank: ppo has 4;" in console_summary(tasks)) == (seeds == 4)
+    for table in tables.headline_table(tasks, "meet"), tables.improvement_table(tasks):
+        assert rows(table)[0].get("Notes") == ("too few seeds to rank" if seeds == 4 else None)
+
+
+def test_a_policy_that_does_not_learn_is_in_no_race_for_steps():
+    fixed = Run(job(RANDOM, steps=0), Result([0], [0.0], [10.0], [None], [12.0]))
+    tasks = statistics.by_task([fixed, run("protorefine", 0, 200)])
+    row = rows(tables.summary_table(tasks["Toy-v0"]))[1]
+    assert (row["Met target"], row["Steps to target (range)"], row["Held"]) == ("1 of 1", "-", "-")
+    assert rows(tables.headline_table(tasks, "meet"))[0]["Best SB3: steps"] == "-"
+    (chances,) = rows(tables.improvement_table(tasks))
+    assert (chances["Fewer steps to target"], chances["Higher final return"]) == ("-", "0.00")
 
 
 def test_the_median_curve_keeps_runs_that_stopped_early():
@@ -284,6 +389,19 @@ def test_names_stay_text_and_the_page_needs_no_other_file(tmp_path):
     assert "\\<i\\>a\\|b" in (tmp_path / "summary.md").read_text(encoding="utf-8")
     with (tmp_path / "runs.csv").open(encoding="utf-8") as file:
         assert list(csv.reader(file))[1:] == [
-            [env, f"'{label}", "0", "completed", "200", "2.0", "10.0"],
-            [env, "ppo", "0", "crashed", "", "", ""],
+            [
+                env,
+                f"'{label}",
+                "0",
+                "completed",
+                "200",
+                "2.0",
+                "10.0",
+                "unconfirmed",
+                "",
+                "",
+                "400",
+                "4.0",
+            ],
+            [env, "ppo", "0", "crashed", "", "", "", "missed", "", "", "", ""],
         ]

@@ -1,0 +1,62 @@
+"""The learning algorithms that run as baselines. Imports none of them until asked."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, Literal, NamedTuple
+
+from protorefine.commands import install_command
+
+SB3, CONTRIB, SBX = "stable-baselines3", "sb3-contrib", "sbx-rl"
+
+
+class Entry(NamedTuple):
+    package: str
+    class_name: str
+    # Besides Boxes, "any" takes each of Gymnasium's finite spaces, and "flat" only Discrete.
+    actions: Literal["box", "discrete", "flat", "any"]
+    policy: str = "MlpPolicy"
+
+
+CATALOGUE = {
+    "dqn": Entry(SB3, "DQN", "discrete"),
+    "ppo": Entry(SB3, "PPO", "any"),
+    "a2c": Entry(SB3, "A2C", "any"),
+    "sac": Entry(SB3, "SAC", "box"),
+    "td3": Entry(SB3, "TD3", "box"),
+    "ddpg": Entry(SB3, "DDPG", "box"),
+    "tqc": Entry(CONTRIB, "TQC", "box"),
+    "crossq": Entry(CONTRIB, "CrossQ", "box"),
+    "qrdqn": Entry(CONTRIB, "QRDQN", "discrete"),
+    "trpo": Entry(CONTRIB, "TRPO", "any"),
+    "ars": Entry(CONTRIB, "ARS", "flat"),
+    "ppo_lstm": Entry(CONTRIB, "RecurrentPPO", "any", "MlpLstmPolicy"),
+    "droq": Entry(SBX, "SAC", "box"),
+}
+RECURRENT = "ppo_lstm"
+# SBX's README gives these as the paper's. The Zoo has no file for DroQ.
+DROQ_SETTINGS = {
+    "gradient_steps": 20,
+    "policy_delay": 20,
+    "policy_kwargs": "dict(dropout_rate=0.01, layer_norm=True)",
+}
+
+
+def require(algorithm: str) -> None:
+    """A ValueError that says what to install, if the algorithm cannot be imported."""
+    if CATALOGUE[algorithm].package == SBX and find_spec("sbx") is None:
+        raise ValueError(f"{algorithm} needs SBX: {install_command('droq')}")
+    if not (find_spec("stable_baselines3") and find_spec("sb3_contrib") and find_spec("rl_zoo3")):
+        raise ValueError(
+            f"The baselines need Stable-Baselines3 and the RL Zoo: {install_command('sb3')}"
+        )
+
+
+def model_class(algorithm: str) -> Any:
+    entry = CATALOGUE[algorithm]
+    if entry.package == SBX:
+        from protorefine.models.network.device import one_core
+
+        one_core()  # before SBX starts JAX with a thread for every core
+        return getattr(import_module("sbx"), entry.class_name)
+    module = "sb3_contrib" if entry.package == CONTRIB else "stable_baselines3"
+    return getattr(import_module(module), entry.class_name)
