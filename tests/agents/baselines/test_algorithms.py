@@ -191,3 +191,11 @@ def test_every_joint_action_is_offered_once():
 def test_impossible_spaces_are_refused(algorithm, observations, actions, message):
     with pytest.raises(ValueError, match=message):
         BaselineSpaces(algorithm, Spaces(observations, actions))
+
+
+def test_droq_is_sbxs_sac_with_dropout_and_many_updates():
+    # Building the networks would take seconds of compiling.
+    settings = catalogue.DROQ_SETTINGS | {"_init_setup_model": False}
+    model = Baseline("droq", settings, lambda: gym.make("Pendulum-v1"), 0, 9).model
+    assert type(model).__module__.startswith("sbx.sac")
+    assert (model.gradient_steps, model.policy_kwargs["dropout_rate"]) == (20, 0.01)
