@@ -14,6 +14,7 @@ from protorefine.experiments.compare.statistics import Cost, Series
 
 Colours = Mapping[str, tuple[float, ...]]
 _AXIS_NAMES = {"steps": "environment steps", "cpu_seconds": "CPU seconds"}
+_LONGEST_NAME = 32
 
 
 def choose_colours(tasks: Mapping[str, Sequence[Series]]) -> Colours:
@@ -47,7 +48,11 @@ def overview_figure(tasks: Mapping[str, Sequence[Series]], colours: Colours) -> 
         _draw(ax, [first, *(series for series in others if not series.is_ours)], "steps", colours)
         ax.set_title(env.rpartition("/")[2], fontsize=11, parse_math=False)
         ax.set_ylabel("" if index % columns else "mean return")
-    _legend(figure, "outside lower center", columns=6)
+    # A legend's entry takes about 0.7 inches, and 0.085 more for each letter.
+    entry = 0.7 + 0.085 * min(max(map(len, colours)), _LONGEST_NAME)
+    across = int(figure.get_figwidth() / entry)
+    figure.set_figheight(figure.get_figheight() + 0.22 * (len(colours) // across))
+    _legend(figure, "outside lower center", columns=across)
     return figure
 
 
@@ -93,7 +98,9 @@ def _legend(figure: Figure, place: Any, columns: int) -> None:
         lines |= dict(zip(labels[::-1], handles[::-1], strict=True))
     names = sorted(lines, key=lambda name: name == "target")
     if names:
-        short = [name if len(name) <= 32 else f"{name[:15]}…{name[-16:]}" for name in names]
+        short = [
+            name if len(name) <= _LONGEST_NAME else f"{name[:15]}…{name[-16:]}" for name in names
+        ]
         handles = [lines[name] for name in names]
         legend = figure.legend(handles, short, loc=place, ncols=columns, frameon=False)
         for text in legend.get_texts():

@@ -12,7 +12,7 @@ from saved_files import FORMAT_1
 from scipy import stats
 
 from protorefine.experiments.compare import statistics, tables
-from protorefine.experiments.compare.figures import median_curve
+from protorefine.experiments.compare.figures import choose_colours, median_curve, overview_figure
 from protorefine.experiments.compare.holding import checkpoints
 from protorefine.experiments.compare.jobs import (
     BASELINES,
@@ -361,6 +361,13 @@ def test_a_policy_that_does_not_learn_is_in_no_race_for_steps():
 def test_the_median_curve_keeps_runs_that_stopped_early():
     x, y = median_curve([([1, 2], [0, 9]), ([1, 2, 3], [0, 1, 2]), ([2, 3], [5, 20])])
     assert (x.tolist(), y.tolist()) == ([2, 3], [5, 9])
+
+
+def test_the_overviews_legend_fits_many_algorithms():
+    labels = [*BASELINES, "a_package.with_rules:a_long_named_controller"]
+    tasks = statistics.by_task(run(label, 0, 100) for label in labels)
+    figure = overview_figure(tasks, choose_colours(tasks))
+    assert figure.legends[0].get_window_extent().width < figure.bbox.width
 
 
 class Page(HTMLParser):
