@@ -170,9 +170,9 @@ class PrototypeLSPI:
         if progress_bar is None:
             progress_bar = before.size >= _LARGE_LOG and bool(sys.stdout) and sys.stdout.isatty()
         self._open_logger(tb_log_name, new=self.logger.dir is None)
-        with (gate := SignalGate()).installed(), gate:
-            self._learner.add(samples)
-        with self._loop(fit_bar(len(self._learner.samples)) if progress_bar else None) as loop:
+        with self._loop(fit_bar(len(samples)) if progress_bar else None) as loop:
+            with (gate := SignalGate()).installed(), gate:
+                loop.add(samples)
             loop.refit(final=True)
         return self
 
@@ -276,6 +276,13 @@ class PrototypeLSPI:
         found = self._learner.explain(rows[0])
         prototypes = [self._observing.decode(np.asarray(row)) for row in found.prototypes]
         return Explanation(found.q_values, prototypes, found.distances, found.novelty)
+
+    def diagnose(self) -> list[str]:
+        """What looks wrong with the task or the fit, in plain sentences; empty if nothing does."""
+        from protorefine.agents.diagnosis.findings import findings  # imports Numba
+
+        successes = [success for _, _, success in self._episodes]
+        return findings(self._learner, self._observing.labels, successes)
 
     def policy_value(self, policy: Any, observation: Any = None) -> Any:
         """Another policy's discounted return, estimated in the agent's model.
@@ -460,6 +467,8 @@ class PrototypeLSPI:
     @contextmanager
     def _loop(self, bar: Any, interval: int | None = None) -> Iterator[TrainingLoop]:
         env_id = getattr(getattr(self.env, "spec", None), "id", None)
+        samples = self._learner.samples
+        endings = samples.terminated[samples.terminated | samples.truncated].tolist()
         self._log = TrainingLog(
             self.logger,
             {**asdict(self.settings), "seed": self.seed, "env": env_id},
@@ -467,6 +476,7 @@ class PrototypeLSPI:
             log_interval=interval,
             bar=bar,
             episodes=self._episodes,
+            terminations=endings[-len(self._episodes) :] if self._episodes else (),
         )
         try:
             with self._log:

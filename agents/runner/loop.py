@@ -23,19 +23,22 @@ if TYPE_CHECKING:
 _SCREENED_TOGETHER = 500  # steps
 
 
-class Counter(Protocol):
+class Agent(Protocol):
     num_timesteps: int
+
+    def diagnose(self) -> list[str]: ...
 
 
 class TrainingLoop:
     """Advances the agent's counter and its learner together, and tells the log."""
 
     def __init__(
-        self, agent: Counter, learner: "Learner", observing: ObservationCodec, log: TrainingLog
+        self, agent: Agent, learner: "Learner", observing: ObservationCodec, log: TrainingLog
     ) -> None:
         self._agent, self._learner, self._observing, self._log = agent, learner, observing, log
         self._unscreened: dict[int, Samples] = {}  # by step
         self._warned = False
+        self._fresh = 0  # samples added since the last fit
 
     def collect(self, collector: Collector, end: int, callbacks: Callbacks) -> bool:
         """Step and refit until the counter reaches `end`; False if a callback stopped it first."""
@@ -61,14 +64,23 @@ class TrainingLoop:
         self._screen()
         return False
 
+    def add(self, samples: Samples) -> None:
+        self._learner.add(samples)
+        self._fresh += len(samples)
+
     def refit(self, final: bool) -> None:
+        from protorefine.agents.diagnosis.forecasts import held_out_scores  # imports Numba
+
         self._screen()
         with fitting_threads():
-            report = self._learner.fit()
+            if self._fresh and (old := self._learner.policy):
+                unseen, gamma = self._learner.samples[-self._fresh :], self._learner.settings.gamma
+                self._log.held_out(lambda: held_out_scores(old, unseen, gamma))
+            self._fresh, report = 0, self._learner.fit()
         if report is None or (policy := self._learner.policy) is None:
             return
         view = self._view(policy) if self._log.shows_models else None
-        self._log.fit(asdict(report), view, final, policy.kind)
+        self._log.fit(asdict(report), view, final, policy.kind, self._agent.diagnose)
 
     def _view(self, policy: Policy) -> ModelView:
         """The acting features and values, at the last layer's prototypes and at some samples."""
@@ -98,11 +110,12 @@ class TrainingLoop:
         step = collector.step(actions, agent.num_timesteps)
         with gate:
             if len(samples := step.samples):
-                self._learner.add(samples)
+                self.add(samples)
             agent.num_timesteps += collector.source.num_envs
         self._log.step(agent.num_timesteps)
         if step.episodes:
-            self._log.episodes(list(step.episodes.values()))
+            terminated = step.rows.terminated[list(step.episodes)].tolist()
+            self._log.episodes(list(step.episodes.values()), terminated)
         if len(samples) and not self._warned:
             self._unscreened[agent.num_timesteps] = samples
             if len(self._unscreened) >= _SCREENED_TOGETHER:

@@ -19,6 +19,11 @@ def warn_of_cap(result: Evaluation) -> None:
         print(f"{result.cap_message} Set the cap with --max-episode-steps.", file=sys.stderr)
 
 
+def print_findings(findings: list[str]) -> None:
+    for sentence in findings:
+        print(f"Warning: {sentence}")
+
+
 def print_rows(rows: dict[str, object]) -> None:
     width = max(map(len, rows)) + 1
     for name, value in rows.items():

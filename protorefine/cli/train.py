@@ -10,7 +10,7 @@ from protorefine.agents.runner.evaluation import Evaluation
 from protorefine.cli import options
 from protorefine.cli.options import at_least, user_path
 from protorefine.cli.saved_runs import locate, recorded_config
-from protorefine.cli.summary import print_rows, score, warn_of_cap
+from protorefine.cli.summary import print_findings, print_rows, score, warn_of_cap
 from protorefine.commands import command_line, quoted
 from protorefine.experiments.train.run import RunOptions, TrainingRun
 
@@ -69,6 +69,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _conclude(training: TrainingRun, words: list[str]) -> None:
     print_rows(_summary(training, words))
+    print_findings(training.agent.diagnose())
     sys.stdout.flush()
     if training.evaluations:
         warn_of_cap(training.evaluations[max(training.evaluations)])

@@ -80,7 +80,7 @@ def _value_picture(view: ModelView, plane: Plane) -> "Figure":
     figure, ax = _card(right=0.8)
     values = view.values[plane.states]
     low, high = _limits(values, margin=0)
-    dots = _scatter(ax, plane, "Value of each model state", c=values, vmin=low, vmax=high)
+    dots = _scatter(ax, plane, "Value at samples and prototypes", c=values, vmin=low, vmax=high)
     scale = figure.colorbar(dots, figure.add_axes((0.83, 0.14, 0.03, 0.74))).ax
     scale.locator_params(nbins=5)
     scale.ticklabel_format(axis="y", scilimits=(-2, 4))

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
@@ -13,13 +13,13 @@ import numpy as np
 from protorefine.logging.logger import Guard, Logger, imported_sb3_logger
 from protorefine.logging.model_view import ModelView, write_projector
 from protorefine.logging.pictures import model_pictures
-from protorefine.logging.text import settings_text
+from protorefine.logging.text import diagnosis_text, settings_text
 
 Episode = tuple[float, int, bool | None]  # return, length, success
 
 EPISODE_WINDOW = 100  # as in SB3, so that curves compare
 MAX_RELEVANCE_CURVES = 32
-# Drawing costs as much as a small fit, so it waits for the steps to grow by this factor.
+# Drawing and diagnosing cost as much as a small fit, so they wait for this growth in steps.
 PICTURE_GROWTH = 4
 FIRST_PICTURE_STEP = 1000
 MODEL_KINDS = ("counts", "kernel", "network")  # in the order of their numbers in `model/kind`
@@ -44,6 +44,7 @@ class TrainingLog:
             comes soon after the last dump.
         bar: A progress bar to show meanwhile.
         episodes: The latest episodes, for a caller that keeps them from one call to the next.
+        terminations: Whether each of those terminated.
     """
 
     def __init__(
@@ -55,18 +56,22 @@ class TrainingLog:
         log_interval: int | None = None,
         bar: Any = None,
         episodes: deque[Episode] | None = None,
+        terminations: Iterable[bool] = (),
     ) -> None:
         self._logger, self._guard = logger, Guard()
         self._sb3 = None if isinstance(logger, Logger) else imported_sb3_logger()
         self._hyperparameters = hyperparameters
         self._log_interval = log_interval
         self._episodes = deque(maxlen=EPISODE_WINDOW) if episodes is None else episodes
+        self._terminations = deque(terminations, maxlen=EPISODE_WINDOW)
         self._bar = bar
         self._start = self._step = self._dumped_step = start
         self._started = time.perf_counter()
         self._new_episodes, self._due = 0, False
         self._picture_step = max(FIRST_PICTURE_STEP, PICTURE_GROWTH * start)
         self._undrawn: ModelView | None = None
+        self._kind: str | None = None
+        self._diagnose: Callable[[], Sequence[str]] | None = None
 
     def __enter__(self) -> Self:
         if self._sb3:
@@ -106,9 +111,10 @@ class TrainingLog:
         if self._bar:
             self._bar.update(0, completed=num_timesteps)
 
-    def episodes(self, ended: Sequence[Episode]) -> None:
+    def episodes(self, ended: Sequence[Episode], terminated: Iterable[bool] = ()) -> None:
         """All that ended at this step."""
         self._episodes.extend(ended)
+        self._terminations.extend(terminated)
         self._new_episodes += len(ended)
         if self._bar:
             self._bar.update(0, description=f"last return {ended[-1][0]:.5g}")
@@ -125,6 +131,7 @@ class TrainingLog:
         view: ModelView | None = None,
         final: bool = False,
         kind: str | None = None,
+        diagnose: Callable[[], Sequence[str]] | None = None,
     ) -> None:
         if kind is not None:
             self._logger.record("model/kind", MODEL_KINDS.index(kind))
@@ -135,10 +142,18 @@ class TrainingLog:
         if view is not None and self.shows_models:
             with self._guard("the model"):
                 self._record_model(view)
-            self._undrawn = view
+            self._undrawn, self._kind, self._diagnose = view, kind, diagnose
             if final or self._step >= self._picture_step:
                 self._draw()
         self._due = True
+
+    def held_out(self, score: Callable[[], Mapping[str, float | None]]) -> None:
+        """Record a fit's scores on later samples, computed only if someone can see them."""
+        if self._sb3 or self._logger.dir is not None or self._logger.verbose:
+            with self._guard("the held-out scores"):
+                for name, value in score().items():
+                    if value is not None:
+                        self._logger.record(f"model/{name}", value)
 
     def dump(self) -> None:
         """Write the episodes' means and the speed, with whatever else has been recorded."""
@@ -161,6 +176,8 @@ class TrainingLog:
             record("rollout/ep_len_mean", fmean(lengths))
             if successes := [outcome for outcome in outcomes if outcome is not None]:
                 record("rollout/success_rate", fmean(successes))
+        if self._terminations:
+            record("rollout/terminated_rate", fmean(self._terminations))
 
     def _record_model(self, view: ModelView) -> None:
         self._logger.record("model/values", view.values, exclude=_NOT_TENSORBOARD)
@@ -175,6 +192,10 @@ class TrainingLog:
         if view is None:
             return
         self._picture_step = PICTURE_GROWTH * self._step
+        if self._kind and self._diagnose:
+            with self._guard("the diagnosis"):
+                text = diagnosis_text(self._kind, self._diagnose())
+                self._logger.record("diagnosis", text, exclude=_NOT_TENSORBOARD)
         with self._guard("the pictures"):
             for name, figure in model_pictures(view).items():
                 picture = self._sb3.Figure(figure, close=False) if self._sb3 else figure

@@ -378,3 +378,10 @@ def test_the_model_and_the_lookahead_can_be_set(capsys):
     for wrong in ("model:mlp", "lookahead:-1"):
         assert protorefine(f"train {CORRIDOR} -params {wrong}") == 2
         assert f"{wrong.partition(':')[0]} must be" in capsys.readouterr().err
+
+
+def test_train_ends_by_saying_what_looks_wrong(capsys):
+    assert protorefine(f"train {CORRIDOR} --env-kwargs length:99 -n 40 {QUIET}") == 0
+    assert summary(capsys)["Warning"].startswith("The reward has never varied")
+    assert protorefine(f"train {CORRIDOR} -n 200 {QUIET}") == 0
+    assert "Warning" not in summary(capsys)

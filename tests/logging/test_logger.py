@@ -254,4 +254,4 @@ def test_a_fit_shows_a_bar_when_asked(capsys):
     agent.fit(agent.transitions())
     assert not capsys.readouterr().out
     agent.fit(agent.transitions(), progress_bar=True)
-    assert "Fitting to 80 transitions" in capsys.readouterr().out
+    assert "Fitting to 40 transitions" in capsys.readouterr().out

@@ -1,0 +1,34 @@
+"""Which sample follows which, in the order taken and with vector environments interleaved."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from protorefine.data.samples import Samples
+from protorefine.models.counts.model import observation_keys
+
+
+def following(samples: Samples) -> np.ndarray:
+    """(n,) the row of each sample's next step in its episode, or -1."""
+    rows = np.full(len(samples), -1)
+    waiting: defaultdict[bytes, list[int]] = defaultdict(list)
+    before, after = map(observation_keys, (samples.observations, samples.next_observations))
+    ended = samples.terminated | samples.truncated
+    for row, (first, last) in enumerate(zip(samples.starts.tolist(), ended.tolist(), strict=True)):
+        if not first and waiting[before[row]]:
+            rows[waiting[before[row]].pop()] = row  # the latest: an older one was abandoned
+        if not last:
+            waiting[after[row]].append(row)
+    return rows
+
+
+def whole_episodes(samples: Samples) -> list[list[int]]:
+    """The rows of each episode that both starts and ends among the samples."""
+    ahead, episodes = following(samples).tolist(), []
+    for start in np.flatnonzero(samples.starts).tolist():
+        rows = [start]
+        while ahead[rows[-1]] >= 0:
+            rows.append(ahead[rows[-1]])
+        if samples.terminated[rows[-1]] or samples.truncated[rows[-1]]:
+            episodes.append(rows)
+    return episodes
