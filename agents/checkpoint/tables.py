@@ -40,6 +40,7 @@ from protorefine.models.kernel.dynamics.switches import Switches
 from protorefine.models.kernel.model import KernelModel
 from protorefine.models.kernel.regression import Smoother
 from protorefine.models.network.model import Ensemble, NetworkModel, Networks
+from protorefine.models.network.walls import Walls
 from protorefine.models.support import Support
 
 SAMPLES = Record(
@@ -55,6 +56,7 @@ SAMPLES = Record(
     next_masks=Array("bool n m"),
 )
 _GAMMA = Array("float", lambda gamma, _: 0 <= gamma < 1)
+_POSITIVE = Array("float D", lambda sizes, _: np.isfinite(sizes) & (sizes > 0))
 _ALLOWED = Array("bool S A", lambda allowed, _: allowed.any(axis=1))
 
 
@@ -106,7 +108,7 @@ _CONTINUOUS: dict[str, Entry] = {
         sources=indices("int D", "d"),
         labels=Array("float D", lambda labels, _: ~np.isinf(labels)),
         mean=Array("float D"),
-        scale=Array("float D", lambda scale, _: np.isfinite(scale) & (scale > 0)),
+        scale=_POSITIVE,
         low=Array("float D"),
         high=Array("float D"),
         example=Array("float d"),
@@ -156,13 +158,18 @@ def _networks(inputs: str, outputs: str) -> Record:
 _NETWORK = Record(
     NetworkModel,
     **_CONTINUOUS,
+    forfeit=between("float", 0, np.inf),
     ensemble=Record(
         Ensemble,
-        motion=_networks("D+c", "D+D+2"),
-        ending=OneOf(lambda _: "networks", networks=_networks("D", "2")),
+        motion=_networks("D+c", "D+D"),
+        reward=_networks("D+c+D", "1"),
+        ending=OneOf(lambda _: "networks", networks=_networks("D+D", "2")),
+        walls=Record(Walls, places=Array("float 2 D"), widths=_POSITIVE),
+        flags=Array("bool D"),
         mean=Array("float D+1"),
         scale=Array("float D+1"),
-        noise=Array("float D+1"),
+        units=_POSITIVE,
+        noise=Array("float D"),
         usual_spread=Array("float", lambda spread, _: 0 < spread < np.inf),
         limits=Array("float 2 D+1"),
         last_rewards=Array("float 2"),

@@ -1,6 +1,6 @@
 """Rollouts in the network model under JAX, with the gradient of each λ-return in its action."""
 
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -13,6 +13,30 @@ from protorefine.models.network.model import Ensemble, NetworkModel
 _SATURATED = 0.3  # the share of its gradient that an action past its limit keeps
 
 
+class _Clipped(NamedTuple):
+    """Continuous actions."""
+
+    limits: Any
+
+    def __call__(self, wishes: Any, noise: Any, nudge: Any) -> Any:
+        wishes = wishes + noise
+        # The nudge comes after the clip, or a saturated action could never come back.
+        actions = wishes.clip(*self.limits)
+        return actions + _SATURATED * _slope_only(wishes - actions) + nudge
+
+
+class _Softmax(NamedTuple):
+    """Finite actions: one is drawn, and the gradient is that of their chances."""
+
+    codes: Any
+    temperature: Any
+
+    def __call__(self, advantages: Any, noise: Any, nudge: Any) -> Any:
+        scores = advantages / self.temperature
+        drawn = jax.nn.one_hot((scores + noise).argmax(axis=1), len(self.codes))
+        return (drawn + _slope_only(jax.nn.softmax(scores)) + nudge) @ self.codes
+
+
 def imagine_with_slopes(
     simulator: Simulator,
     features: Features,
@@ -21,19 +45,34 @@ def imagine_with_slopes(
     rng: np.random.Generator,
 ) -> Rollouts:
     model, tuning, count = cast(NetworkModel, simulator.model), simulator.tuning, len(points)
-    noise = rng.normal(0, tuning.noise, (tuning.length, count, weights.shape[1] - 1))
+    shape, actor = (
+        (tuning.length, count, weights.shape[1] - 1),
+        _actor(simulator, features, weights, points),
+    )
+    continuous = model.actions.continuous
+    noise = rng.normal(0, tuning.noise, shape) if continuous else rng.gumbel(size=shape)
     draws = [model.ensemble.chance(count, rng) for _ in range(tuning.length)]
     chances = noise, tuple(np.array(part) for part in zip(*draws, strict=True))
-    bounds, rates = tuple(map(float, simulator.bounds)), (model.gamma, tuning.decay)
-    given = model.ensemble, features, weights, points, chances, bounds, model.action_limits, *rates
+    numbers = tuple(map(float, (*simulator.bounds, model.forfeit, model.gamma, tuning.decay)))
+    given = model.ensemble, features, weights, actor, points, chances, numbers
     with jax.default_device(one_core()):
         slopes, rollouts = jax.tree.map(np.asarray, _slopes(0 * noise, *given))
     # Later returns reach the first one through these factors.
     reach = np.cumprod(np.vstack([np.ones(count), tuning.decay * rollouts.discounts[:-1]]), axis=0)
-    inside = np.abs(rollouts.outputs[:-1, :, 1:] + noise) < 1
-    return rollouts._replace(
-        slopes=slopes / np.maximum(reach, 1e-6)[..., None] * np.where(inside, 1, _SATURATED)
-    )
+    slopes = slopes / np.maximum(reach, 1e-6)[..., None]
+    if continuous:
+        slopes *= np.where(np.abs(rollouts.outputs[:-1, :, 1:] + noise) < 1, 1, _SATURATED)
+    return rollouts._replace(slopes=slopes)
+
+
+def _actor(
+    simulator: Simulator, features: Features, weights: np.ndarray, points: np.ndarray
+) -> _Clipped | _Softmax:
+    model = simulator.model
+    if model.actions.continuous:
+        return _Clipped(model.action_limits)
+    usual = float(np.abs(features(points) @ weights[:, 1:]).mean())
+    return _Softmax(model.actions.grid_codes, simulator.tuning.temperature * usual or np.inf)
 
 
 def _first_returns(
@@ -41,25 +80,26 @@ def _first_returns(
     ensemble: Ensemble,
     features: Features,
     weights: Any,
+    actor: _Clipped | _Softmax,
     points: Any,
     chances: Any,
-    bounds: Any,
-    action_limits: Any,
-    gamma: float,
-    decay: float,
+    numbers: Any,
 ) -> tuple[Any, Rollouts]:
+    least, most, floor, forfeit, gamma, decay = numbers
+
     def step(points: Any, outputs: Any, given: Any) -> tuple[Any, Any, Any]:
         nudge, (noise, chance) = given
-        wishes = outputs[:, 1:] + noise
-        actions = wishes.clip(*action_limits)
-        actions += _SATURATED * ((wishes - actions) - jax.lax.stop_gradient(wishes - actions))
-        # The nudge comes after the clip, or a saturated action could never come back.
-        step = ensemble.draw(points, actions + nudge, chance)
-        return doubted(step, jax.lax.stop_gradient(outputs[:, 0]).clip(max=bounds[2]), gamma)
+        step = ensemble.draw(points, actor(outputs[:, 1:], noise, nudge), chance)
+        feared = jax.lax.stop_gradient(outputs[:, 0]).clip(max=floor)
+        return doubted(step.charged(forfeit), feared, gamma)
 
-    inputs = nudges, chances
-    rollouts = roll_out(step, features, weights, points, inputs, bounds[:2], decay, jax.lax.scan)
+    inputs, limits = (nudges, chances), (least, most)
+    rollouts = roll_out(step, features, weights, points, inputs, limits, decay, jax.lax.scan)
     return rollouts.returns[0].sum(), rollouts
+
+
+def _slope_only(array: Any) -> Any:
+    return array - jax.lax.stop_gradient(array)
 
 
 _slopes = jax.jit(jax.grad(_first_returns, has_aux=True))

@@ -18,7 +18,7 @@ def lookahead_values(
     actions = actions.reshape(len(points), actions.shape[2])
     total, earned, discounts = np.zeros(len(points)), np.zeros(len(points)), np.ones(len(points))
     for _ in range(depth):
-        step = model.forecast(points, actions)
+        step = model.forecast(points, actions).charged(model.forfeit)
         ends, paths, chances = model.branches(points, actions, step.next_points)
         outputs, count = linear.outputs(ends), len(points)
         ahead = np.bincount(paths, chances * outputs[:, 0], count)

@@ -31,7 +31,7 @@ def plan(
     rng: np.random.Generator,
 ) -> tuple[RolloutPolicy, Outcome]:
     tuning, informed = TUNING[model.kind].at(len(samples)), not samples.uninformative(model.layout)
-    simulator = Simulator(model, Bounds.of(samples, model.gamma), tuning)
+    simulator = Simulator(model, Bounds.of(samples, model.gamma, model.forfeit), tuning)
     starts = Starts(model, samples, tuning, rng)
 
     known = _carried(simulator, samples, previous)
@@ -41,7 +41,7 @@ def plan(
     count = tuning.features(len(samples), request.n_prototypes)
     pool = simulator.visited(known, starts, max(_POOL_PER_FEATURE * count, 600), rng)
     features, radius = refine(model, pool, known, request, count, tuning, rng)
-    weights = regress(features(pool), known(pool))
+    weights = regress(table := features(pool), known(pool))
 
     rounds, rollouts = tuning.effort(len(samples))
     rounds = rounds if informed else 2  # there is nothing to learn yet but what actions cost
@@ -49,7 +49,7 @@ def plan(
 
     weights = solved.weights
     if not model.actions.continuous:
-        weights = _from_best(weights, features(pool), model.support.allowed(pool))
+        weights = _from_best(weights, table, model.support.allowed(pool))
     linear = Linear(model.coordinates, features, weights, model.actions)
     # Only the model knows exactly where an action lacks data, so it is then always asked.
     depth = max(

@@ -35,7 +35,7 @@ def iterate_policy(
     """Each round imagines `count` rollouts, evaluates the actor on them, and improves it."""
     model, tuning = simulator.model, simulator.tuning
     imagine: Callable[..., Rollouts] = Simulator.imagine
-    if model.differentiable and model.actions.continuous:
+    if model.differentiable and not model.support.restricted:  # masks need a search of the samples
         from protorefine.control import gradients  # JAX is slow to import
 
         imagine = gradients.imagine_with_slopes
@@ -89,6 +89,9 @@ def _actor_moments(
 
     if rollouts.slopes is not None:
         slopes = _rows(rollouts.slopes)
+        if not model.actions.continuous:  # the slope in an action's chance is its advantage
+            targets = advantages(slopes, np.zeros(slopes.shape, bool))
+            return tuning.greedy_step * pace * table.T @ (shares[:, None] * (targets - wishes))
     else:
         actions = model.actions.around(wishes)
         rewards, ahead = model.backup(points, actions, values)

@@ -23,8 +23,8 @@ class Bounds(NamedTuple):
     floor: float  # the value that leaving the data is feared to have
 
     @classmethod
-    def of(cls, samples: Samples, gamma: float) -> Self:
-        last = samples.rewards[samples.terminated]
+    def of(cls, samples: Samples, gamma: float, forfeit: float = 0.0) -> Self:
+        last = samples.rewards[samples.terminated] - forfeit
         going = samples.rewards[~samples.terminated] / (1 - gamma)
         sums = np.append(going, 0 * last)
         floor = last.min(initial=going.mean() if len(going) else np.inf)
@@ -57,7 +57,8 @@ class Simulator(NamedTuple):
 
         def step(points: np.ndarray, outputs: np.ndarray, _: int) -> tuple[np.ndarray, ...]:
             step = model.draw(points, self._noisy_actions(points, outputs, rng), rng)
-            return doubted(step, np.minimum(outputs[:, 0], bounds.floor), model.gamma)
+            feared = np.minimum(outputs[:, 0], bounds.floor)
+            return doubted(step.charged(model.forfeit), feared, model.gamma)
 
         times = range(tuning.length)
         return roll_out(step, features, weights, points, times, bounds[:2], tuning.decay, _scan)

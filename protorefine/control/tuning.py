@@ -22,6 +22,7 @@ class Tuning:
     rounds: tuple[int, int] = (6, 12)
     noise: float = 0.4  # on continuous actions, so that values are learned beside the path
     epsilon: float = 0.15  # the same for finite actions
+    temperature: float = 0.25  # or, where there are gradients, a softmax's, in mean advantages
     cooling: float = 0.25  # what is left of both in the end: in a good model they make it timid
     # Critic
     decay: float = 0.9  # λ
@@ -66,11 +67,12 @@ TUNING = {
         decay=0.95,
         rollouts=(128, 128),
         rounds=(16, 16),
-        noise=0.35,
+        noise=0.3,
         cooling=1.0,
+        greedy_step=0.2,
         actor_step=0.12,
         overshoot=0.1,
-        shrink=0.1,
+        shrink=0.02,
         lookahead=0,
     ),
 }

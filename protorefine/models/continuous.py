@@ -5,7 +5,7 @@ They work on points, which are standardised observations, and on flat actions.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -26,6 +26,9 @@ class Forecast(NamedTuple):
     going: Any  # (n,) the chance that it goes on
     doubts: Any = 0.0  # (n,) the chance that all this is wrong, for want of samples
 
+    def charged(self, forfeit: Any) -> "Forecast":
+        return self._replace(rewards=self.rewards - forfeit * (1 - self.going))
+
 
 @dataclass(frozen=True)
 class ContinuousModel(ABC):
@@ -37,6 +40,7 @@ class ContinuousModel(ABC):
     support: Support
     action_limits: np.ndarray  # (2, k) the box of continuous actions that the data supports
     gamma: float
+    forfeit: float = field(default=0.0, kw_only=True)  # what plans add to the cost of an ending
 
     @abstractmethod
     def forecast(self, points: np.ndarray, actions: np.ndarray) -> Forecast:
@@ -61,7 +65,7 @@ class ContinuousModel(ABC):
         """R_a and γ E_a φ, (n, m) and (n, m, K), for (n, m, k) actions: all that Eq. 6 reads."""
         count, width, axes = actions.shape
         pairs = points.repeat(width, axis=0), actions.reshape(-1, axes)
-        step = self.forecast(*pairs)
+        step = self.forecast(*pairs).charged(self.forfeit)
         ends, rows, chances = self.branches(*pairs, step.next_points)
         ahead = (self.gamma * step.going[rows] * chances)[:, None] * tests(ends)
         means = ahead[: count * width]

@@ -6,7 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from protorefine.models.continuous import MAX_DOUBT, ContinuousModel, Forecast
+from protorefine.models.network.walls import Walls
 
+LOG_ODDS = 3.0  # of a flag, for each unit of output
+_LOGISTIC = 1.7  # the deviation of the normal noise that is most like logistic noise
 _DOUBT = 0.005  # a step, for each usual spread past the first: plans seek out a model's errors
 
 
@@ -27,44 +30,57 @@ class Networks(NamedTuple):
 
 
 class Ensemble(NamedTuple):
-    motion: Networks  # (point, action) ↦ standardised change and reward, then their spreads
-    ending: Networks | None  # next point ↦ log-odds of an ending, and of its best reward
+    motion: Networks  # (point, action) ↦ standardised change or a flag's log-odds, then spreads
+    reward: Networks  # (point, action, change) ↦ standardised reward
+    ending: Networks | None  # (next point, change) ↦ log-odds of an ending, and of its best reward
+    walls: Walls
+    flags: Any  # (D,) the coordinates that have two values
     mean: Any  # (D + 1,) of the change and the reward
     scale: Any
-    noise: Any  # (D + 1,) the deviation of imagined noise, in spreads
+    units: Any  # (D,) of the changes that the other networks read
+    noise: Any  # (D,) the deviation of imagined noise, in spreads
     usual_spread: Any  # the mean over samples of the spreads' root mean square
     limits: Any  # (2, D + 1) of the next point and the reward
     last_rewards: Any  # (2,) the least and the most that an ending has added
 
     def forecast(self, points: Any, codes: Any) -> Forecast:
         outputs = self.motion(np.hstack([points, codes])).mean(axis=0)
-        return self._step(points, outputs[:, : len(self.mean)])
+        return self._step(points, codes, outputs[:, : len(self.noise)])
 
     def draw(self, points: Any, codes: Any, chance: tuple[Any, Any, Any]) -> Forecast:
         """Each member takes a share of the batch, and another share at the next draw."""
-        (rows, places, normals), width = chance, len(self.mean)
-        inputs = points.__array_namespace__().concat([points, codes], axis=1)
+        (rows, places, normals), width = chance, len(self.noise)
+        xp = points.__array_namespace__()
+        inputs = xp.concat([points, codes], axis=1)
         outputs = self.motion(inputs[rows]).reshape(rows.size, 2 * width)[places]
-        spreads = outputs[:, width:]
-        step = self._step(points, outputs[:, :width] + spreads * self.noise * normals)
-        excess = (spreads**2).mean(axis=1) ** 0.5 / self.usual_spread - 1
+        spreads = outputs[:, width:] * ~self.flags
+        deviations = xp.where(self.flags, _LOGISTIC / LOG_ODDS, spreads * self.noise)
+        step = self._step(points, codes, outputs[:, :width] + deviations * normals)
+        excess = (1e-12 + (spreads**2).mean(axis=1)) ** 0.5 / self.usual_spread - 1
         return step._replace(doubts=(_DOUBT * excess).clip(0, MAX_DOUBT))
 
     def chance(self, count: int, rng: np.random.Generator) -> tuple[Any, Any, Any]:
         """All the randomness of one `draw`: each member's rows, where they land, and noise."""
         members = len(self.motion.skip)
         order = rng.permutation(-(-count // members) * members)
-        normals = rng.standard_normal((count, len(self.mean)), np.float32)
+        normals = rng.standard_normal((count, len(self.noise)), np.float32)
         return (order % count).reshape(members, -1), order.argsort()[:count], normals
 
-    def _step(self, points: Any, outputs: Any) -> Forecast:
-        outputs, (low, high) = outputs * self.scale + self.mean, self.limits
-        reached = (points + outputs[:, :-1]).clip(low[:-1], high[:-1])
-        rewards = outputs[:, -1].clip(low[-1], high[-1])
+    def _step(self, points: Any, codes: Any, outputs: Any) -> Forecast:
+        xp, (low, high) = points.__array_namespace__(), self.limits[:, :-1]
+        moved = (points + outputs * self.scale[:-1] + self.mean[:-1]).clip(low, high)
+        # A steep slope in place of a jump, so that gradients can tell what sets a flag.
+        reached = xp.where(self.flags, low + (high - low) * sigmoid(3 * LOG_ODDS * outputs), moved)
+        changes = (reached - points) / self.units
+        paid = self.reward(xp.concat([points, codes, changes], axis=1))[0, :, 0]
+        rewards = (paid * self.scale[-1] + self.mean[-1]).clip(*self.limits[:, -1])
         if self.ending is None:
             return Forecast(reached, rewards, 1 + 0 * rewards)
-        (ends, share), (least, most) = sigmoid(self.ending(reached)[0].T), self.last_rewards
-        return Forecast(reached, rewards + ends * (least + (most - least) * share), 1 - ends)
+        log_odds, share = self.ending(xp.concat([reached, changes], axis=1))[0].T
+        going = (sigmoid(-log_odds) * sigmoid(-self.walls.depths(reached))).clip(0, 1)
+        least, most = self.last_rewards
+        last = least + (most - least) * sigmoid(share)
+        return Forecast(reached, rewards + (1 - going) * last, going)
 
 
 @dataclass(frozen=True)
