@@ -12,73 +12,26 @@ from typing import Self, cast
 import numpy as np
 
 from protorefine.agents.checkpoint.learner import Snapshot, from_arrays, to_arrays
+from protorefine.agents.diagnosis.wild import without_wild
 from protorefine.agents.exploration.counts import CountExplorer
 from protorefine.agents.exploration.protocol import Explorer
 from protorefine.agents.exploration.random import EpsilonGreedy
+from protorefine.agents.fitting import fit_policy
+from protorefine.agents.history import History
 from protorefine.agents.methods import METHODS, Fitted
 from protorefine.agents.replay import SampleStore, least_crowded
 from protorefine.agents.reports import Explanation, FitReport
 from protorefine.agents.settings import Settings
-from protorefine.control.protocols import Outcome, Policy
+from protorefine.control.protocols import Policy
 from protorefine.data.samples import Layout, Samples
 from protorefine.maths.neighbours import build_index, nearest
 from protorefine.models.actions import MAX_GRID_AXES, Actions, best_allowed
-from protorefine.models.choice import NETWORK_SAMPLES, Choice
+from protorefine.models.choice import Choice
 from protorefine.models.protocol import Model
 
-FIRST_FIT = 100
 _CHECKED_SAMPLES = 1000
-
-
-def fit_policy(
-    layout: Layout,
-    samples: Samples,
-    fresh: int,
-    settings: Settings,
-    choice: Choice,
-    previous: Fitted | None,
-    rng: np.random.Generator,
-) -> tuple[Choice, Fitted, Outcome]:
-    """A whole fit: choose a model, estimate it, refine the features, evaluate and improve.
-
-    The last `fresh` samples are new since the previous fit.
-    """
-    request, known = settings.request, len(samples) - fresh
-
-    def estimate(kind: str, samples: Samples, previous: Fitted | None = None) -> Model:
-        return METHODS[kind].estimate(layout, samples, request, previous, rng)
-
-    if settings.model == "auto":
-        fitted = (previous.model, samples[known:]) if previous and fresh else None
-        choice = choice.revised(layout, samples, settings.max_states, fitted, estimate)
-    kind = choice.kind or settings.model
-    if settings.model == "counts" and not layout.discrete:
-        _require_countable(samples, settings.max_states)
-    method, first = METHODS[kind], NETWORK_SAMPLES if kind == "network" else FIRST_FIT
-    # Networks that a short `learn` has forced on few samples would leave their habits behind.
-    premature = kind == "network" and fresh > 0 and known < first
-    policy = previous if previous and previous.kind == kind and not premature else None
-    leap = len(samples) > 2 * max(known if policy else 0, first)
-    for _ in range(method.catch_up if leap else 1):
-        model = estimate(kind, samples, policy)
-        _require_finite("the model's predictions", *model.predict(samples[-100:]))
-        policy, outcome = method.plan(model, samples, request, policy, rng)
-        _require_finite("its weights", policy.linear.action_weights, policy.linear.value_weights)
-    assert policy is not None
-    return choice, policy, outcome
-
-
-def _require_countable(samples: Samples, max_states: int) -> None:
-    if (distinct := len(np.unique(samples.observations, axis=0))) > max_states:
-        raise ValueError(
-            f"model='counts' needs observations that repeat, but {distinct:,} different ones have "
-            f"been seen and max_states is {max_states:,}. Use model='auto', or round them."
-        )
-
-
-def _require_finite(name: str, *arrays: np.ndarray) -> None:
-    if not all(np.isfinite(array).all() for array in arrays):
-        raise FloatingPointError(f"{name} are not finite")
+_OWN_SAMPLES = 500  # of the agent's own exploring, after which a log no longer holds it back
+_FEWEST_LOGGED = 100  # with fewer, nothing can be held out to judge the logger by
 
 
 class Learner:
@@ -89,7 +42,7 @@ class Learner:
         self.policy: Policy | None = None
         self._fit_result: Fitted | None = None  # that policy, unless an old format gave it
         self._explorer: Explorer | None = None
-        self._choice = Choice()
+        self._choice, self._history, self._logged = Choice(), History(), 0
         self._seen = self._fitted = 0  # samples ever added, and how many of them at the last fit
 
     @property
@@ -105,20 +58,33 @@ class Learner:
         return self._seen > self._fitted
 
     @property
+    def changes(self) -> tuple[str, ...]:
+        return self._history.changes
+
+    @property
     def due(self) -> bool:
         many = self.layout.action_dims > MAX_GRID_AXES and self.settings.model == "auto"
-        first = NETWORK_SAMPLES if many or self.settings.model == "network" else FIRST_FIT
+        first = METHODS.get("network" if many else self.settings.model, METHODS["kernel"]).first
         method = METHODS[self._fit_result.kind if self._fit_result else "kernel"]
-        gap = method.gap(min(self._fitted, self.settings.max_samples))
+        gap = method.gap(min(self._fitted, self.settings.max_samples, self._current))
         return self._seen >= max(first, self._fitted + gap + 1)
 
-    def add(self, samples: Samples) -> None:
+    def add(self, samples: Samples, logged: bool = False) -> None:
         self._store.add(samples)
+        self._logged += logged * len(samples)
         self._seen += len(samples)
         if len(self._store) > self.settings.max_samples:
             self._thin()
         elif self._explorer is not None:
             self._explorer.add(samples)
+
+    def take_over(self, other: "Learner") -> None:
+        """Start from another's samples, and from what it knew about them."""
+        self._history = other._history
+        self.add(other.samples, logged=other._from_log)
+
+    def forget_rewards(self) -> None:
+        self._history, self._explorer = replace(self._history, rewards_from=len(self._store)), None
 
     def explore(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         self._explorer = self._explorer or self._new_explorer()
@@ -127,7 +93,7 @@ class Learner:
     def fit(self) -> FitReport | None:
         """Estimate the model from all samples kept, and solve it. None if the numbers failed."""
         try:
-            return self._fit(self.samples, self.settings, self._fit_result)
+            return self._fit(self.samples, self.settings, self._fit_result, self._history)
         except (FloatingPointError, np.linalg.LinAlgError) as error:
             self._fitted = self._seen
             warnings.warn(
@@ -142,8 +108,11 @@ class Learner:
         """Fit afresh for another discount or other rewards, which then replace the old."""
         settings = self.settings if gamma is None else replace(self.settings, gamma=gamma)
         samples = self.samples if rewards is None else replace(self.samples, rewards=rewards)
+        history = self._history
+        if rewards is not None:
+            history = replace(history, rewards_from=history.dynamics_from)
         try:
-            report = self._fit(samples, settings, None)
+            report = self._fit(samples, settings, None, history)
         except (FloatingPointError, np.linalg.LinAlgError) as error:
             raise ValueError(f"replan failed ({error}); the agent is as it was.") from error
         self.settings = settings
@@ -200,6 +169,8 @@ class Learner:
                 self.policy,
                 self.report,
                 self._choice,
+                self._history,
+                self._logged,
             )
         )
 
@@ -212,27 +183,58 @@ class Learner:
         learner._store.add(saved.samples)
         learner._seen, learner._fitted = saved.seen, saved.fitted
         learner.policy, learner.report, learner._choice = saved.policy, saved.report, saved.choice
+        learner._history, learner._logged = saved.history, saved.logged
         if saved.policy and saved.policy.kind in METHODS:
             learner._fit_result = cast(Fitted, saved.policy)
         return learner
 
-    def _fit(self, samples: Samples, settings: Settings, previous: Fitted | None) -> FitReport:
+    @property
+    def _from_log(self) -> bool:
+        return self._seen - self._logged < min(self._logged, _OWN_SAMPLES)
+
+    @property
+    def _current(self) -> int:
+        """The samples seen since the rewards or dynamics last changed."""
+        since = self._history.rewards_from
+        return max(len(self._store) - since, 1) if since else self._seen
+
+    def _fit(
+        self, samples: Samples, settings: Settings, previous: Fitted | None, history: History
+    ) -> FitReport:
         if not len(samples):
             raise ValueError("There are no samples to fit yet. Call learn or fit with data first.")
         began, fresh = time.process_time(), min(self._seen - self._fitted, len(samples))
-        checked = samples[-min(fresh, _CHECKED_SAMPLES) :]
-        moved, paid = previous.model.errors(checked) if previous and fresh else (None, None)
+        moved, paid, layout, count = None, None, self.layout, len(samples)
+        if previous and fresh:
+            moved, paid = previous.model.errors(samples[-min(fresh, _CHECKED_SAMPLES) :])
+            history = history.checked(layout, samples, fresh, previous.model)
+
+        def of_rewards(later: Samples) -> Model:
+            method = METHODS["counts" if previous and previous.kind == "counts" else "kernel"]
+            return method.estimate(layout, later, settings.request, None, self.rng)
+
+        samples = without_wild(layout, history.usable(samples, of_rewards))
+        if history != self._history or 0 < history.rewards_from >= count - fresh:
+            previous = None  # its values and its policy are for another task
         choice, policy, outcome = fit_policy(
-            self.layout, samples, fresh, settings, self._choice, previous, self.rng
+            layout, samples, min(fresh, len(samples)), settings, self._choice, previous, self.rng
         )
-        report = FitReport(len(samples), *outcome, moved, paid, time.process_time() - began)
+        log = None
+        if self._from_log and len(samples) >= _FEWEST_LOGGED:
+            policy, log = METHODS[policy.kind].guard(policy, samples, settings.request, self.rng)
+        report = FitReport(count, *outcome, moved, paid, time.process_time() - began, log)
+        changed, self._history = history.changes != self.changes, history
         self.policy, self._fit_result, self._choice = policy, policy, choice
         self.report, self._fitted, self._explorer = report, self._seen, None
+        if changed:
+            warnings.warn(history.changes[-1], stacklevel=2)
         return report
 
     def _new_explorer(self) -> Explorer:
         if policy := self._fit_result:
-            return METHODS[policy.kind].explorer(policy, self.samples, self._seen)
+            samples = self.samples[self._history.rewards_from :]
+            if len(samples):
+                return METHODS[policy.kind].explorer(policy, samples, self._current)
         if self.layout.discrete and not self.policy:
             return CountExplorer(self.layout, self.samples, self.settings.gamma, None)
         return EpsilonGreedy(self._actions, self.policy)
@@ -245,7 +247,7 @@ class Learner:
         cells = np.column_stack([situations, self._actions.cells(samples.actions)])
         rows = least_crowded(cells, 9 * self.settings.max_samples // 10, self.rng)
         self._store.replace(samples[rows])
-        self._explorer = None
+        self._history, self._explorer = self._history.thinned(rows), None
 
 
 def _no_features(observations: np.ndarray) -> np.ndarray:

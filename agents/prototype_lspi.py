@@ -172,7 +172,7 @@ class PrototypeLSPI:
         self._open_logger(tb_log_name, new=self.logger.dir is None)
         with self._loop(fit_bar(len(samples)) if progress_bar else None) as loop:
             with (gate := SignalGate()).installed(), gate:
-                loop.add(samples)
+                loop.add(samples, logged=True)
             loop.refit(final=True)
         return self
 
@@ -197,6 +197,11 @@ class PrototypeLSPI:
                 )
         with fitting_threads():
             self._learner.replan(gamma, rewards)
+        return self
+
+    def forget_rewards(self) -> Self:
+        """Keep what is known of the dynamics, and learn the reward anew from later samples."""
+        self._learner.forget_rewards()
         return self
 
     def set_env(self, env: Any) -> None:
@@ -401,7 +406,7 @@ class PrototypeLSPI:
             learner if same else learner_class(agent._layout, agent.settings, learner.rng)
         )
         if not same and len(learner.samples):
-            agent._learner.add(learner.samples)
+            agent._learner.take_over(learner)
             with fitting_threads():
                 agent._learner.fit()
         return agent

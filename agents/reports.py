@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from protorefine.control.logged.report import LogReport
+
 
 @dataclass(frozen=True)
 class FitReport:
@@ -22,6 +24,7 @@ class FitReport:
     model_error: float | None
     reward_error: float | None  # root mean square, on the same samples
     seconds: float
+    log: LogReport | None = None  # while the samples come from a log
 
 
 @dataclass(frozen=True)

@@ -69,8 +69,9 @@ def run(name: str, task: Task, seed: int, linear: bool, **settings: Any) -> dict
     agent = PrototypeLSPI(envs.pop(), seed=seed, gamma=task.gamma, **settings)
     episodes = range(10_000, 10_005 if envs[0].spec.max_episode_steps >= 1000 else 10_020)
     curve, seconds, waiting = [], 0.0, [2, 3] if linear else [2]
+    first = 8 if task.steps > 10_000 else 0  # each check forces a fit, so long runs skip early ones
     while waiting:
-        steps = math.ceil(100 * 1.25 ** len(curve))
+        steps = math.ceil(100 * 1.25 ** (first + len(curve)))
         began = time.process_time()
         agent.learn(steps - agent.num_timesteps, reset_num_timesteps=False)
         seconds += time.process_time() - began

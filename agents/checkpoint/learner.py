@@ -10,7 +10,9 @@ from protorefine.agents.checkpoint import format_1
 from protorefine.agents.checkpoint.schema import Arrays, read_all, require, require_keys
 from protorefine.agents.checkpoint.tables import POLICY, SAMPLES
 from protorefine.agents.checkpoint.upgrade import Format1Policy, spaces_of
+from protorefine.agents.history import History
 from protorefine.agents.reports import FitReport
+from protorefine.control.logged.report import LogReport
 from protorefine.control.protocols import Policy
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.actions import Actions
@@ -25,6 +27,8 @@ class Snapshot(NamedTuple):
     policy: Policy | None
     report: FitReport | None
     choice: Choice
+    history: History
+    logged: int  # of the samples seen, those that came from logs
 
 
 def to_arrays(snapshot: Snapshot) -> Arrays:
@@ -34,6 +38,8 @@ def to_arrays(snapshot: Snapshot) -> Arrays:
         "rng": snapshot.rng.bit_generator.state,
         "report": snapshot.report and asdict(snapshot.report),
         "choice": asdict(snapshot.choice),
+        "history": asdict(snapshot.history),
+        "logged": snapshot.logged,
     }
     return {
         "progress": np.frombuffer(json.dumps(progress).encode(), np.uint8),
@@ -51,6 +57,8 @@ def from_arrays(layout: Layout, arrays: Arrays, version: int) -> Snapshot:
             "rng": old.rng_state,
             "report": old.report,
             "choice": asdict(Choice()),
+            "history": asdict(History()),
+            "logged": 0,
         }
         return _snapshot(
             Samples(**old.samples), progress, Format1Policy(old.policy) if old.policy else None
@@ -72,15 +80,23 @@ def from_arrays(layout: Layout, arrays: Arrays, version: int) -> Snapshot:
 
 
 def _snapshot(samples: Samples, progress: dict, policy: Policy | None) -> Snapshot:
-    require_keys(progress, ("seen", "fitted", "rng", "report", "choice"))
+    require_keys(progress, ("seen", "fitted", "rng", "report", "choice", "history", "logged"))
     require_keys(progress["choice"], asdict(Choice()))
     kind, tried_at, counted = (progress["choice"][name] for name in asdict(Choice()))
     require("progress", kind in (None, "counts", "kernel", "network"))
     rng, seen, fitted = np.random.default_rng(), int(progress["seen"]), int(progress["fitted"])
     rng.bit_generator.state = progress["rng"]
-    report = progress["report"] and FitReport(**progress["report"])
+    if report := progress["report"]:
+        log = report.get("log")
+        report = FitReport(**report | {"log": log and LogReport(**log)})
+    require_keys(progress["history"], asdict(History()))
+    dynamics_from, rewards_from, changes = (progress["history"][name] for name in asdict(History()))
+    history = History(int(dynamics_from), int(rewards_from), tuple(map(str, changes)))
     whole = 0 <= fitted <= seen and len(samples) <= seen and (report is None) == (policy is None)
-    require("progress", whole)
+    require(
+        "progress", whole and 0 <= history.dynamics_from <= history.rewards_from <= len(samples)
+    )
+    choice = Choice(kind, int(tried_at), bool(counted))
     return Snapshot(
-        samples, seen, fitted, rng, policy, report, Choice(kind, int(tried_at), bool(counted))
+        samples, seen, fitted, rng, policy, report, choice, history, int(progress["logged"])
     )

@@ -24,7 +24,7 @@ def findings(
     with fitting_threads():
         found = [
             wild and wild.sentence(f"index {wild.row} of the transitions"),
-            *getattr(learner, "changes", ()),
+            *learner.changes,
             constant_reward(samples),
             ending_pays(samples, gamma, counted, successes),
             model and hidden_state(model, samples, labels),

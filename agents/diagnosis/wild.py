@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from protorefine.data.samples import Layout
+from protorefine.data.samples import Layout, Samples
 
 _FEWEST = 30
 _REFERENCE_ROWS = 2000
@@ -19,8 +19,8 @@ class Wild(NamedTuple):
 
     def sentence(self, where: str) -> str:
         return (
-            f"At {where}, {self.what}. If that wild value is a glitch, mend the sensor or remove "
-            "the steps to and from it."
+            f"At {where}, {self.what}. Fits leave out the steps to and from that wild value. If "
+            "it is a glitch, mend the sensor."
         )
 
 
@@ -30,15 +30,7 @@ def find_wild(
     """The first step, from `before` to `after`, with a value far outside most of `usual`."""
     if len(usual) < _FEWEST:
         return None
-    reference = usual[:: 1 + len(usual) // _REFERENCE_ROWS]
-    low, middle, high = np.quantile(reference, [0.02, 0.5, 0.98], axis=0, method="nearest")
-    # A channel that rests at 0 has no scale to go by, and may be a rare flag.
-    width = np.where(high > low, high - low, _FAR * np.abs(middle))
-    width[(width == 0) | layout.categorical] = np.inf
-    usual_gaps = np.abs(reference - middle) / width
-    # A heavy tail thins out by degrees, while a glitch stands alone.
-    tail = np.where(usual_gaps <= _FAR, usual_gaps, 0).max(axis=0)
-    limit = width * np.where(tail > _FAR / 5, _ABSURD, _FAR)
+    (low, middle, high), limit = _limits(layout, usual)
     found = []
     for observations in (before, after):
         if (wild := np.abs(observations - middle) > limit).any():
@@ -49,3 +41,26 @@ def find_wild(
             )
             found.append(Wild(int(row), what))
     return min(found, default=None)
+
+
+def without_wild(layout: Layout, samples: Samples) -> Samples:
+    """One wild value would set every scale, and squeeze all the others into a point."""
+    if len(samples) < _FEWEST:
+        return samples
+    (_, middle, _), limit = _limits(layout, samples.next_observations)
+    gaps = np.maximum(abs(samples.observations - middle), abs(samples.next_observations - middle))
+    wild = (gaps > limit).any(axis=1)
+    return samples[~wild] if 0 < wild.mean() < 0.1 else samples
+
+
+def _limits(layout: Layout, usual: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    """Each coordinate's usual range with its middle, and the distance from that which is wild."""
+    reference = usual[:: 1 + len(usual) // _REFERENCE_ROWS]
+    low, middle, high = np.quantile(reference, [0.02, 0.5, 0.98], axis=0, method="nearest")
+    # A channel that rests at 0 has no scale to go by, and may be a rare flag.
+    width = np.where(high > low, high - low, _FAR * np.abs(middle))
+    width[(width == 0) | layout.categorical] = np.inf
+    usual_gaps = np.abs(reference - middle) / width
+    # A heavy tail thins out by degrees, while a glitch stands alone.
+    tail = np.where(usual_gaps <= _FAR, usual_gaps, 0).max(axis=0)
+    return (low, middle, high), width * np.where(tail > _FAR / 5, _ABSURD, _FAR)

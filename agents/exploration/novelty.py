@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from protorefine.agents.exploration.random import NoisyExplorer
+from protorefine.agents.exploration.random import Habits, NoisyExplorer
 from protorefine.control.policy import RolloutPolicy
 from protorefine.data.samples import Samples
 from protorefine.models.actions import best_allowed
@@ -18,7 +18,7 @@ _CURIOSITY = 0.03  # the most that a step leaks
 _GAP_WEIGHT = 0.1  # of the squared distance to the nearest samples
 _OUTLYING_WEIGHT = 0.03  # of that to their mean: goals tend to lie past the edge, not in a hole
 _GAMMA = 0.97  # a model is poor far from its data, so the curious plan looks less far ahead
-_NOISE = 0.15  # on the policy's continuous actions, in half-ranges
+_HABITS = Habits(noise=0.15, share=0.05, reach=0.2)
 _STRETCH = 200  # steps
 _CURIOUS_STEPS = 600  # the share of curious stretches is this over the steps taken
 _MIN_CURIOUS = 0.1
@@ -28,7 +28,7 @@ class NoveltyExplorer(NoisyExplorer):
     """Follows the curious plan for some stretches and the policy for the others."""
 
     def __init__(self, policy: RolloutPolicy, samples: Samples, seen: int) -> None:
-        super().__init__(policy, _NOISE, holds=True)
+        super().__init__(policy, _HABITS)
         self._gamma = min(policy.model.gamma, _GAMMA)
         self._scale, horizon = np.abs(samples.rewards).mean() or 1.0, 1 / (1 - self._gamma)
         best = (np.where(samples.terminated, 1, horizon) * samples.rewards).max()

@@ -1,5 +1,7 @@
 """Exploring at random: noise on continuous actions, and actions held for a while."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from protorefine.control.policy import RolloutPolicy
@@ -7,9 +9,14 @@ from protorefine.control.protocols import Policy
 from protorefine.data.samples import Samples
 from protorefine.models.actions import Actions, best_allowed
 
-_SHARE = 0.05  # of steps, at which a random action starts
-_REACH = 0.2  # in the metric
+_SHARE = 0.05  # of steps that are random, for a policy without a model of its own
 _LONGEST = 80  # steps
+
+
+class Habits(NamedTuple):
+    noise: float  # on continuous actions, in half-ranges
+    share: float  # of steps, at which a held random action starts
+    reach: float  # how far the state must then move, in the metric
 
 
 def random_actions(
@@ -42,10 +49,9 @@ class EpsilonGreedy:
 class NoisyExplorer:
     """The policy with correlated noise on continuous actions, and now and then a held action."""
 
-    def __init__(self, policy: RolloutPolicy, noise: float, holds: bool) -> None:
-        self._policy, self._noise = policy, noise
-        self._share = _SHARE if holds or not policy.model.actions.continuous else 0.0
-        self._held, self._drift = HeldActions(policy.model.actions, 0, 0, 0), np.zeros((0, 0))
+    def __init__(self, policy: RolloutPolicy, habits: Habits) -> None:
+        self._policy, self._habits = policy, habits
+        self._held, self._drift = HeldActions(policy.model.actions, habits, 0, 0), np.zeros((0, 0))
 
     def add(self, samples: Samples) -> None:
         pass
@@ -56,7 +62,7 @@ class NoisyExplorer:
         model = self._policy.model
         embeddings = model.embed(observations)
         if len(self._held) != len(embeddings):
-            self._held = HeldActions(model.actions, self._share, *embeddings.shape)
+            self._held = HeldActions(model.actions, self._habits, *embeddings.shape)
             self._drift = np.zeros((len(embeddings), model.layout.action_dims))
         at_random, held = self._held.step(embeddings, masks, rng)
         if at_random.all():
@@ -71,7 +77,7 @@ class NoisyExplorer:
             return self._policy.act(observations, masks, 1)
         # Independent noise would mostly cancel before a slow system had moved.
         self._drift = 0.5 * self._drift + np.sqrt(0.75) * rng.normal(size=self._drift.shape)
-        return (self._policy.act(observations, masks, 0) + self._noise * self._drift).clip(-1, 1)
+        return (self._policy.act(observations, masks, 0) + self._habits.noise * self._drift).clip(-1, 1)
 
 
 class HeldActions:
@@ -81,8 +87,8 @@ class HeldActions:
     wreck a fast system. So a hold ends once the state has moved a little.
     """
 
-    def __init__(self, actions: Actions, share: float, count: int, rank: int) -> None:
-        self._actions, self._share = actions, share
+    def __init__(self, actions: Actions, habits: Habits, count: int, rank: int) -> None:
+        self._actions, (_, self._share, self._reach) = actions, habits
         self._held, self._origins = (
             np.zeros((count, actions.grid.shape[1])),
             np.zeros((count, rank)),
@@ -98,7 +104,7 @@ class HeldActions:
         """Which environments hold a random action now, and the actions of those that do."""
         holding = self._steps_left > 0
         if holding.any():
-            holding &= ((embeddings - self._origins) ** 2).sum(axis=1) < _REACH**2
+            holding &= ((embeddings - self._origins) ** 2).sum(axis=1) < self._reach**2
             if masks is not None:
                 holding &= masks[np.arange(len(self)), self._actions.cells(self._held)]
             self._steps_left = holding * (self._steps_left - 1)

@@ -64,8 +64,8 @@ class TrainingLoop:
         self._screen()
         return False
 
-    def add(self, samples: Samples) -> None:
-        self._learner.add(samples)
+    def add(self, samples: Samples, logged: bool = False) -> None:
+        self._learner.add(samples, logged)
         self._fresh += len(samples)
 
     def refit(self, final: bool) -> None:
@@ -80,7 +80,9 @@ class TrainingLoop:
         if report is None or (policy := self._learner.policy) is None:
             return
         view = self._view(policy) if self._log.shows_models else None
-        self._log.fit(asdict(report), view, final, policy.kind, self._agent.diagnose)
+        numbers = asdict(report)
+        numbers |= {f"log_{name}": value for name, value in (numbers.pop("log") or {}).items()}
+        self._log.fit(numbers, view, final, policy.kind, self._agent.diagnose)
 
     def _view(self, policy: Policy) -> ModelView:
         """The acting features and values, at the last layer's prototypes and at some samples."""

@@ -66,6 +66,8 @@ def run(args: argparse.Namespace) -> None:
             f"{report.model_states:,} model states, {report.prototypes} prototypes, {ending} after "
             f"{report.layers} layers (Bellman residual {report.bellman_residual:.3g})"
         )
+        if report.log:
+            rows["Logger"] = report.log
     rows["Saved"] = output
     if tensorboard_log:
         rows["TensorBoard"] = command_line("tensorboard", "--logdir", tensorboard_log)

@@ -49,7 +49,7 @@ def plan(
 
     weights = solved.weights
     if not model.actions.continuous:
-        weights = _from_best(weights, table, model.support.allowed(pool))
+        weights = from_best(weights, table, model.support.allowed(pool))
     linear = Linear(model.coordinates, features, weights, model.actions)
     # Only the model knows exactly where an action lacks data, so it is then always asked.
     depth = max(
@@ -60,7 +60,7 @@ def plan(
     return policy, Outcome(*sizes, solved.converged, radius, solved.residual, 0.0)
 
 
-def _from_best(weights: np.ndarray, table: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+def from_best(weights: np.ndarray, table: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
     """Advantages over the best action, not over the mean one, so that V plus each is its Q."""
     gaps = table @ weights[:, 1:]
     best = np.take_along_axis(gaps, best_allowed(gaps, allowed)[:, None], axis=1)

@@ -24,6 +24,7 @@ class Tuning:
     epsilon: float = 0.15  # the same for finite actions
     temperature: float = 0.25  # or, where there are gradients, a softmax's, in mean advantages
     cooling: float = 0.25  # what is left of both in the end: in a good model they make it timid
+    warm: int = 500  # samples before they begin to cool
     # Critic
     decay: float = 0.9  # λ
     damping: float = 0.25  # from LSTD at 0, which can be singular, to LSPE at 1, which is slow
@@ -38,7 +39,7 @@ class Tuning:
     reach: float = 0.5  # the most that it may move a continuous action
 
     def at(self, n_samples: int) -> Self:
-        share = min(max(500 / n_samples, self.cooling), 1.0)
+        share = min(max(self.warm / n_samples, self.cooling), 1.0)
         return replace(self, epsilon=self.epsilon * share, noise=self.noise * share**0.5)
 
     def features(self, n_samples: int, n_prototypes: int) -> int:
@@ -58,21 +59,20 @@ TUNING = {
         per_root=100.0,
         width=1.0,
         pool=1.5,  # in many dimensions the farthest states are all outliers
-        # In many dimensions a state beside the samples is one that never occurs.
         first_share=0.1,
-        wide_share=0.0,
-        scatter=0.0,
+        wide_share=0.15,
+        scatter=0.0,  # in many dimensions a state beside the samples is one that never occurs
         # The gradient must reach from one stride of a gait to the next.
         length=32,
         decay=0.95,
         rollouts=(128, 128),
         rounds=(16, 16),
         noise=0.3,
-        cooling=1.0,
+        warm=2500,
         greedy_step=0.2,
-        actor_step=0.12,
+        actor_step=0.18,
         overshoot=0.1,
-        shrink=0.02,
+        shrink=0.01,
         lookahead=0,
     ),
 }

@@ -17,7 +17,6 @@ _HANDICAP = {"counts": 0.95, "kernel": 1.0, "network": 0.8}
 _GOOD_ENOUGH = 0.1  # an error below this is not worth the networks' seconds
 _FEW_DIMENSIONS = 6
 _FIRST_CONTEST = 700  # samples; with fewer, held-out errors are mostly luck
-NETWORK_SAMPLES = 500  # before the networks' first fit, where they have no rival
 
 
 @dataclass(frozen=True)

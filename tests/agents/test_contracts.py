@@ -6,7 +6,7 @@ from small_networks import small_networks
 
 from protorefine import solve, toolkit
 from protorefine.agents.exploration.random import EpsilonGreedy
-from protorefine.agents.learner import fit_policy
+from protorefine.agents.fitting import fit_policy
 from protorefine.agents.methods import METHODS
 from protorefine.agents.settings import BASES as BASIS_NAMES
 from protorefine.agents.settings import Settings
