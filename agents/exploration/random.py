@@ -77,7 +77,9 @@ class NoisyExplorer:
             return self._policy.act(observations, masks, 1)
         # Independent noise would mostly cancel before a slow system had moved.
         self._drift = 0.5 * self._drift + np.sqrt(0.75) * rng.normal(size=self._drift.shape)
-        return (self._policy.act(observations, masks, 0) + self._habits.noise * self._drift).clip(-1, 1)
+        return (self._policy.act(observations, masks, 0) + self._habits.noise * self._drift).clip(
+            -1, 1
+        )
 
 
 class HeldActions:

@@ -48,7 +48,7 @@ def imitate(plan: RolloutPolicy, samples: Samples, rng: np.random.Generator) -> 
 
 
 def _fitted(table: np.ndarray, targets: np.ndarray, held: int, free: int) -> np.ndarray:
-    """With the ridge that best predicts the first `held` rows. The first `free` columns have none."""
+    """With the ridge that best predicts the first `held` rows, and none on `free` columns."""
     weights, tried = np.zeros((table.shape[1], targets.shape[1])), []
     for ridge in _RIDGES:
         ridges = np.where(np.arange(table.shape[1]) < free, 1e-9, ridge)

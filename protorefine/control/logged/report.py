@@ -27,8 +27,8 @@ class LogReport:
 
     def __str__(self) -> str:
         kept = {
-            0: "cannot show a sure improvement, so the policy keeps to the logged actions",
-            1: "vouches for those choices, so the policy makes them",
+            0.0: "cannot show a sure improvement, so the policy keeps to the logged actions",
+            1.0: "vouches for those choices, so the policy makes them",
         }.get(
             self.step,
             f"vouches for {self.step:.0%} of the way to them, so the policy goes that far",

@@ -11,7 +11,11 @@ THREE = Actions(Layout(np.zeros(1), np.ones(1), np.zeros(1, bool), False, 3))
 
 def held_at(speed, masks=lambda step: None, steps=2000):
     """(steps, 50) actions of as many envs that move at one speed; -1 where none is held."""
-    rng, holder, taken = np.random.default_rng(0), HeldActions(THREE, Habits(0, 0.05, 0.2), 50, 1), []
+    rng, holder, taken = (
+        np.random.default_rng(0),
+        HeldActions(THREE, Habits(0, 0.05, 0.2), 50, 1),
+        [],
+    )
     for step in range(steps):
         following, held = holder.step(np.full((50, 1), speed * step), masks(step), rng)
         taken.append(np.where(following, held[:, 0], -1))
