@@ -34,6 +34,7 @@ def squeezed(name: str) -> str:
 ROLE_BY_NAME = {
     squeezed(name): role for table in (ROLES, STATES) for role in table for name in table[role]
 }
+PLAIN = {squeezed(name) for names in NAMES.values() for name in names}
 
 
 class ColumnError(ValueError):
@@ -77,12 +78,20 @@ def _parsed(name: str) -> _Name:
     return _Name("", " ".join(words[is_next:]), is_next)
 
 
+def _is_plain(name: str) -> bool:
+    return squeezed(name).rstrip("0123456789") in PLAIN
+
+
 @dataclass(frozen=True)
 class Naming:
-    """The user's names for each role, and whether the file must hold the rewards."""
+    """The user's names for each role, and whether the file must hold the rewards.
+
+    With `plain`, only names like `action` and `obs_0` count, and they must make whole transitions.
+    """
 
     given: Mapping[str, Sequence[str]]
     needs_rewards: bool
+    plain: bool = False
 
     @classmethod
     def checked(cls, columns: Columns | None, needs_rewards: bool) -> "Naming":
@@ -112,7 +121,7 @@ class Naming:
 
     def roles(self, names: Sequence[str]) -> dict[str, list[int]]:
         """The columns of each role that has any, in the order of its values."""
-        parsed = list(map(_parsed, names))
+        parsed = [_parsed(name if _is_plain(name) or not self.plain else "") for name in names]
         chosen = _chosen(self.given, names, parsed)
         free = sorted(set(range(len(names))).difference(*chosen.values()))
         usual = _usual(free, parsed)
@@ -139,6 +148,7 @@ class Naming:
         self, roles: Mapping[str, list[int]], names: Sequence[str], free: list[int]
     ) -> None:
         required = ["observations", "actions", *["rewards"] * self.needs_rewards]
+        required += ["next_observations", "terminated"] * self.plain
         if missing := [ROLES[role][0] for role in required if role not in roles]:
             remedy = f"Say which columns hold what, as in {_how(missing[0])}"
             if "reward" in missing:

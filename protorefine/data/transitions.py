@@ -6,6 +6,7 @@ import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -164,16 +165,33 @@ class Transitions:
             if columns:
                 raise ValueError(f"'{name}' is a folder, and has no columns to name.")
             return cls.from_minari(minari.open_folder(path), reward=reward)
+        try:
+            data, remarks = cls._from_file(path, naming, decimal)
+        except ValueError as error:
+            if columns:
+                raise
+            # Extra columns, such as action_prob, must not spoil a file that is whole without them.
+            try:
+                data, remarks = cls._from_file(path, replace(naming, plain=True), decimal)
+            except ValueError:
+                raise error from None
+            remarks = [f"{remark} With all columns: {error}" for remark in remarks]
+        for remark in remarks:
+            warnings.warn(f"'{name}': {remark}", stacklevel=2)
+        return data._rewarded(reward)
+
+    @classmethod
+    def _from_file(
+        cls, path: PathLike, naming: Naming, decimal: str | None
+    ) -> tuple[Self, list[str]]:
         log = _log(path, naming, decimal)
         with _naming_lines((path, log.place, log.numbers)), _naming_file(path):
             fields, rows = steps(log)
-        for warning in log.warnings:
-            warnings.warn(f"'{name}': {warning}", stacklevel=2)
         source = (path, log.place, log.numbers[rows])
         with _naming_lines(source), _naming_file(path):
             data = cls(**fields)
         data._source = source
-        return data._rewarded(reward)
+        return data, log.warnings
 
     @classmethod
     def from_minari(cls, dataset: Any, *, reward: RewardFunction | None = None) -> Self:

@@ -116,6 +116,26 @@ def test_saved_forms_read_as_the_clean_one(name, read):
     assert table(read(SAME[name])) == VALUES
 
 
+@pytest.mark.parametrize(
+    ("names", "cells", "reason"),
+    [
+        ("action_prob", "0.5", "may or may not be part of the action"),
+        ("obs_speed", "1", "no partner"),
+        ("obs_2 (rad/s)", "1", "no partner"),
+        ("reward (EUR)", "1", "repeat a name"),
+        ("timeout (ms)", "30", "truncated is 30"),
+        ("action_mask_used", "1", "mask"),
+        ("obs_label,next_obs_label", "left,right", "obs_label is 'left'"),
+    ],
+)
+def test_extra_columns_do_not_spoil_whole_transitions(names, cells, reason, read):
+    text = with_notes(cells, cells).replace("notes", names)
+    with pytest.warns(UserWarning, match=reason) as caught:
+        assert table(read(text)) == VALUES
+    assert f"left out {', '.join(map(repr, names.split(',')))}." in str(caught[0].message)
+    assert table(read(text, columns={"ignore": names.split(",")})) == VALUES
+
+
 def test_what_pandas_and_numpy_write(tmp_path):
     frame = pd.DataFrame(VALUES, columns=HEADER.strip().split(","))
     frame.assign(episode="a").iloc[:, ::-1].to_csv(tmp_path / "frame.csv", sep=";", decimal=",")
@@ -204,9 +224,8 @@ def test_a_comma_separated_file_has_decimal_points(read):
         (EUROPEAN.replace("0,001", "0.001"), "line 3: next_obs_0 is '0.001', but .* mark is ','"),
         (CLEAN.replace(",1\n", ",2\n"), "line 3: terminated is 2"),
         (with_notes('"open', "fine"), "line 2: a quote opens"),
-        (with_notes(1, 2).replace("notes", "obs_speed"), "no partner for 'obs_speed'"),
-        (with_notes(1, 2).replace("notes", "obs_2 (rad/s)"), r"no partner for 'obs_2 \(rad/s\)'"),
-        (with_notes(1, 2).replace("notes", "action_brake"), "'action_brake', which may or may not"),
+        (CLEAN.replace("terminated", "obs_2 (rad/s)"), r"no partner for 'obs_2 \(rad/s\)'"),
+        (CLEAN.replace("terminated", "action_brake"), "'action_brake', which may or may not"),
         (CLEAN.replace("next_obs_1", "next_obs_y"), "no partner for 'obs_1', 'next_obs_y'"),
         ("Log of state\nT in;T out;u\n1,5;2;3", "line 2: .*lacks obs.*'T in', 'T out', 'u'"),
         ("21TI101,21XV7\n18.5,ON\n19,OFF", "line 1: .*lacks obs.*'21TI101', '21XV7'"),

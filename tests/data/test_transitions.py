@@ -292,6 +292,12 @@ def test_a_stray_fraction_does_not_make_actions_continuous():
         Transitions(**steps(actions=[0, 2.5, 1])).with_spaces()
 
 
+def test_npz_with_the_chances_of_its_actions_is_read_without_them(tmp_path):
+    np.savez(tmp_path / "steps.npz", action_prob=[0.5, 0.2, 0.9], **steps())
+    with pytest.warns(UserWarning, match="left out 'action_prob'"):
+        assert_same(Transitions.read(tmp_path / "steps.npz"), Transitions(**steps()))
+
+
 def test_npz_takes_common_names_and_ignores_other_arrays(tmp_path):
     fields = steps()
     fields["terminals"], fields["timeouts"] = fields.pop("terminated"), [0, 1, 0]
@@ -304,7 +310,7 @@ def test_npz_takes_common_names_and_ignores_other_arrays(tmp_path):
     [
         ({"terminated": None, "dones": [0, 0, 1]}, "true end or a time limit"),
         ({"observations": None}, "lacks obs"),
-        ({"action_brake": [0, 1, 0]}, "'action_brake', which may or may not"),
+        ({"terminated": None, "action_brake": [0, 1, 0]}, "'action_brake', which may or may not"),
         ({"observations": np.zeros((4, 2))}, "observations has 4 rows and actions has 3"),
         ({"obs": [1, 2, 3]}, "Keep one"),
         ({"rewards": np.array([{}, {}, {}])}, "Python objects"),
