@@ -33,6 +33,8 @@ _register("KnownQuotient-v0", "finite:make_generated", 200, model="known_quotien
 _register("FiniteMDP-v0", "finite:make_finite", 200)
 _register("PuddleWorld-v0", "puddle_world:PuddleWorld", 500)
 _register("InvertedPendulum-v0", "inverted_pendulum:InvertedPendulum", 3000)
+_register("Thermostat-v0", "thermostat:Thermostat", 72)
+_register("Perishables-v0", "perishables:Perishables", 100)
 _register_noisy("NoisyCartPole-v0", "CartPole-v1")
 _register_noisy("NoisyPendulum-v0", "Pendulum-v1")
 _register_noisy("RotatedNoisyPendulum-v0", "Pendulum-v1", rotated=True)

@@ -13,19 +13,21 @@ AGENT = (215, 70, 50)
 
 
 class DrawnEnv(gym.Env):
-    """An environment with finitely many actions that draws itself as an array.
+    """An environment that draws itself as an array.
 
     `gym.make(..., render_mode="human")` shows those arrays in a window.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
 
-    def __init__(self, n_actions: int, render_mode: str | None) -> None:
+    def __init__(self, actions: int | gym.spaces.Box, render_mode: str | None) -> None:
         if render_mode not in (None, "rgb_array"):
             raise ValueError(f'render_mode must be None or "rgb_array", not {render_mode!r}.')
         self.render_mode = render_mode
-        self.action_space = gym.spaces.Discrete(n_actions)
-        self._n_actions = n_actions
+        if isinstance(actions, gym.spaces.Box):
+            self.action_space = actions
+        else:
+            self.action_space, self._n_actions = gym.spaces.Discrete(actions), actions
 
     def render(self) -> Any:
         if self.render_mode is None:
@@ -54,3 +56,9 @@ def distance_to_segment(points: np.ndarray, start: np.ndarray, end: np.ndarray) 
     direction = end - start
     along = np.clip((points - start) @ direction / (direction @ direction), 0, 1)
     return np.linalg.norm(points - start - along[..., None] * direction, axis=-1)
+
+
+def bar(pixels: np.ndarray, place: int, places: int, top: float, bottom: float = 0) -> np.ndarray:
+    """The pixels of one among several upright bars."""
+    across, up = pixels[..., 0] * places - place, pixels[..., 1]
+    return (np.abs(across - 0.5) < 0.4) & (bottom <= up) & (up < top)

@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env
 from scipy.integrate import solve_ivp
 
 from protorefine import FiniteMDP, bisimulation_partition
-from protorefine.envs import models
+from protorefine.envs import models, perishables, thermostat
 from protorefine.envs.finite import FiniteMDPEnv
 from protorefine.envs.inverted_pendulum import advance
 
@@ -229,3 +229,24 @@ def test_bad_options_are_refused(name, options, message):
 def test_bad_actions_are_refused(action):
     with pytest.raises(ValueError, match="from 0 to 1"):
         FiniteMDPEnv(models.chain_walk()).step(action)
+
+
+def test_the_thermostats_steady_power_holds_the_set_point():
+    env = make("Thermostat").unwrapped
+    env.reset(seed=0)
+    env.state = np.array([15.0, 15, 0, 21])
+    rewards = [env.step(thermostat.rule(env.state, gain=0))[1] for _ in range(300)]
+    assert rewards[0] == pytest.approx(-6.6, abs=0.1)  # only the leak acts, at first
+    assert np.mean(rewards[150:]) > -0.4
+    with pytest.raises(ValueError, match="one number from 0 to 1"):
+        env.step(np.array([np.nan]))
+
+
+def test_perishables_sell_the_oldest_first_and_spoil():
+    env = make("Perishables").unwrapped
+    env.reset(seed=0)
+    for old, fresh, expected, left, sold in [(12, 5, 0, 5, 0), (2, 3, 99, 0, 5)]:
+        env.state = np.array([old, fresh, expected], float)
+        observation, reward, *_ = env.step(4)
+        assert (*observation[:2], reward) == (left, 4, 2 * sold - 4)
+    assert perishables.rule(np.array([2, 3, 5.0])) == 12 - 5
