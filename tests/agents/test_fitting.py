@@ -185,16 +185,15 @@ def test_a_fit_that_is_not_finite_keeps_the_last_policy(spoil, monkeypatch, tmp_
     assert agent.learn(10).last_fit.samples == 80
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning", "ignore:(overflow|invalid value):RuntimeWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("space", [PUSH, Discrete(2)], ids=["box", "finite"])
-def test_rewards_that_overflow_are_reported(space):
+def test_rewards_that_would_overflow_are_refused(space):
     before, actions, rewards, after, ended = drift()
     actions = actions if space is PUSH else (actions[:, 0] > 0).astype(int)
     agent = offline(action_space=space).fit(Transitions(before, actions, rewards, after, ended))
     values = agent.q_values(before)
-    with pytest.warns(RuntimeWarning) as warned:
+    with pytest.raises(ValueError, match="reward at index 0"):
         agent.fit(Transitions(before, actions, 1e307 * rewards, after, ended))
-    assert "huge observations or rewards" in str(warned[-1].message)
     assert np.array_equal(agent.q_values(before), values)
 
 

@@ -25,11 +25,16 @@ class Walls(NamedTuple):
             (data.points[:, None] * sides).max(axis=0),
         )
         places, past = np.full(edges.shape, _NOWHERE), outward[data.terminated] > edges
+        gaps = np.zeros(edges.shape[1])
         while (counts := past.sum(axis=0)).max() > 1:
             side, axis = np.unravel_index(counts.argmax(), counts.shape)
-            places[side, axis], past = edges[side, axis], past[~past[:, side, axis]]
+            beyond = outward[data.terminated, side, axis] - edges[side, axis]
+            gaps[axis] = beyond[beyond > 0].min()
+            places[side, axis] = edges[side, axis] + gaps[axis] / 2
+            past = past[~past[:, side, axis]]
+        # States that come in whole steps leave a gap, and the last safe one is then quite safe.
         steps = np.abs(data.next_points - data.points).mean(axis=0)
-        return cls(places * sides, np.maximum(steps / 2, 1e-6))
+        return cls(places * sides, np.maximum(steps - gaps, steps / 10 + 1e-6) / 2)
 
     def depths(self, points: Any) -> Any:
         """(n,) the log-odds of being past the nearest."""

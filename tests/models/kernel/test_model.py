@@ -1,5 +1,7 @@
 """Agents fitted to logs of small continuous tasks whose answers are known."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
@@ -7,6 +9,7 @@ from scipy.linalg import solve_discrete_are
 from scipy.stats import ortho_group
 
 from protorefine import PrototypeLSPI, Transitions
+from protorefine.agents.learner import Learner
 from protorefine.control.lookahead import lookahead_values
 from protorefine.control.rollouts import Simulator
 from protorefine.control.tuning import Tuning
@@ -29,7 +32,9 @@ def fitted(before, actions, rewards, after, ended=None, masks=(), gamma=0.9, **s
         seed=0,
         **settings,
     )
-    return agent.fit(Transitions(before, actions, rewards, after, ended, None, *masks))
+    # The plan itself is tested here, and not how far a log lets the agent follow it.
+    with mock.patch.object(Learner, "_from_log", False):
+        return agent.fit(Transitions(before, actions, rewards, after, ended, None, *masks))
 
 
 def policy_of(agent):
