@@ -1,12 +1,16 @@
 """One whole fit, from samples to a policy."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from protorefine.agents.goals.method import with_goals, world_of
 from protorefine.agents.methods import METHODS, Fitted
 from protorefine.agents.settings import Settings
 from protorefine.control.protocols import Outcome
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.choice import Choice
+from protorefine.models.goals.task import Goals
 from protorefine.models.protocol import Model
 
 
@@ -18,6 +22,7 @@ def fit_policy(
     choice: Choice,
     previous: Fitted | None,
     rng: np.random.Generator,
+    goals: Goals | None = None,
 ) -> tuple[Choice, Fitted, Outcome]:
     """A whole fit: choose a model, estimate it, refine the features, evaluate and improve.
 
@@ -25,22 +30,24 @@ def fit_policy(
     """
     request, known = settings.request, len(samples) - fresh
 
-    def estimate(kind: str, samples: Samples, previous: Fitted | None = None) -> Model:
-        return METHODS[kind].estimate(layout, samples, request, previous, rng)
+    def estimate(kind: str, samples: Samples) -> Model:
+        return METHODS[kind].estimate(layout, samples, request, None, rng)
 
     if settings.model == "auto":
-        fitted = (previous.model, samples[known:]) if previous and fresh else None
-        choice = choice.revised(layout, samples, settings.max_states, fitted, estimate)
+        world = goals.hidden(samples) if goals else samples
+        fitted = (world_of(previous.model), world[known:]) if previous and fresh else None
+        choice = replace(choice, counted=True) if goals else choice
+        choice = choice.revised(layout, world, settings.max_states, fitted, estimate)
     kind = choice.kind or settings.model
     if settings.model == "counts" and not layout.discrete:
         _require_countable(samples, settings.max_states)
-    method = METHODS[kind]
+    method = with_goals(METHODS[kind], goals)
     # Networks that a short `learn` has forced on few samples would leave their habits behind.
     premature = kind == "network" and fresh > 0 and known < method.first
     policy = previous if previous and previous.kind == kind and not premature else None
     leap = len(samples) > 2 * max(known if policy else 0, method.first)
     for _ in range(method.catch_up if leap else 1):
-        model = estimate(kind, samples, policy)
+        model = method.estimate(layout, samples, request, policy, rng)
         _require_finite("the model's predictions", *model.predict(samples[-100:]))
         policy, outcome = method.plan(model, samples, request, policy, rng)
         _require_finite("its weights", policy.linear.action_weights, policy.linear.value_weights)

@@ -17,6 +17,9 @@ from protorefine.agents.exploration.counts import CountExplorer
 from protorefine.agents.exploration.protocol import Explorer
 from protorefine.agents.exploration.random import EpsilonGreedy
 from protorefine.agents.fitting import fit_policy
+from protorefine.agents.goals.function import UnusableReward
+from protorefine.agents.goals.method import goals_of, with_goals, world_of
+from protorefine.agents.goals.trust import GoalReward
 from protorefine.agents.history import History
 from protorefine.agents.methods import METHODS, Fitted
 from protorefine.agents.replay import SampleStore, least_crowded
@@ -27,6 +30,7 @@ from protorefine.data.samples import Layout, Samples
 from protorefine.maths.neighbours import build_index, nearest
 from protorefine.models.actions import MAX_GRID_AXES, Actions, best_allowed
 from protorefine.models.choice import Choice
+from protorefine.models.goals.task import Goals
 from protorefine.models.protocol import Model
 
 _CHECKED_SAMPLES = 1000
@@ -42,6 +46,7 @@ class Learner:
         self.policy: Policy | None = None
         self._fit_result: Fitted | None = None  # that policy, unless an old format gave it
         self._explorer: Explorer | None = None
+        self.goal_reward = GoalReward()
         self._choice, self._history, self._logged = Choice(), History(), 0
         self._seen = self._fitted = 0  # samples ever added, and how many of them at the last fit
 
@@ -80,8 +85,12 @@ class Learner:
 
     def take_over(self, other: "Learner") -> None:
         """Start from another's samples, and from what it knew about them."""
-        self._history = other._history
+        self._history, self.goal_reward = other._history, replace(other.goal_reward, since=0)
         self.add(other.samples, logged=other._from_log)
+
+    def set_goals(self, goals: Goals | None) -> None:
+        """Those of the environment that later samples will come from."""
+        self.goal_reward = GoalReward(goals, exact=True, since=self._seen)
 
     def forget_rewards(self) -> None:
         self._history, self._explorer = replace(self._history, rewards_from=len(self._store)), None
@@ -108,13 +117,15 @@ class Learner:
         """Fit afresh for another discount or other rewards, which then replace the old."""
         settings = self.settings if gamma is None else replace(self.settings, gamma=gamma)
         samples = self.samples if rewards is None else replace(self.samples, rewards=rewards)
-        history = self._history
+        history, fit = self._history, self._fit
         if rewards is not None:
-            history = replace(history, rewards_from=history.dynamics_from)
+            history, fit = replace(history, rewards_from=history.dynamics_from), self._fit_for
         try:
-            report = self._fit(samples, settings, None, history)
+            report = fit(samples, settings, None, history)
         except (FloatingPointError, np.linalg.LinAlgError) as error:
             raise ValueError(f"replan failed ({error}); the agent is as it was.") from error
+        if rewards is not None and not self.goal_reward.exact:
+            self.goal_reward = GoalReward()  # a saved copy is of the old rewards
         self.settings = settings
         self._store.replace(samples)
         return report
@@ -184,6 +195,7 @@ class Learner:
         learner._seen, learner._fitted = saved.seen, saved.fitted
         learner.policy, learner.report, learner._choice = saved.policy, saved.report, saved.choice
         learner._history, learner._logged = saved.history, saved.logged
+        learner.goal_reward = GoalReward(goals_of(saved.policy), since=saved.seen)
         if saved.policy and saved.policy.kind in METHODS:
             learner._fit_result = cast(Fitted, saved.policy)
         return learner
@@ -201,23 +213,49 @@ class Learner:
     def _fit(
         self, samples: Samples, settings: Settings, previous: Fitted | None, history: History
     ) -> FitReport:
+        """With the goal's reward function if there is one that can be trusted."""
+        counted = settings.model == "counts" or (settings.model == "auto" and self.layout.discrete)
+        try:
+            current = samples[history.rewards_from :] or samples
+            goals = None if counted else self.goal_reward.trusted(current, self._seen)
+            report, problem = self._fit_for(samples, settings, previous, history, goals), None
+        except UnusableReward as error:
+            report, problem = self._fit_for(samples, settings, previous, history), error
+        self.goal_reward.report(problem)
+        return report
+
+    def _fit_for(
+        self,
+        samples: Samples,
+        settings: Settings,
+        previous: Fitted | None,
+        history: History,
+        goals: Goals | None = None,
+    ) -> FitReport:
         if not len(samples):
             raise ValueError("There are no samples to fit yet. Call learn or fit with data first.")
         began, fresh = time.process_time(), min(self._seen - self._fitted, len(samples))
         moved, paid, layout, count = None, None, self.layout, len(samples)
         if previous and fresh:
             moved, paid = previous.model.errors(samples[-min(fresh, _CHECKED_SAMPLES) :])
-            history = history.checked(layout, samples, fresh, previous.model)
+            seen, model = samples, cast(Model, previous.model)
+            if goals:  # the rewards are known, so only the dynamics can surprise
+                seen, model = goals.hidden(samples), world_of(model)
+            if not goals or goals_of(previous):
+                history = history.checked(layout, seen, fresh, model)
 
         def of_rewards(later: Samples) -> Model:
             method = METHODS["counts" if previous and previous.kind == "counts" else "kernel"]
             return method.estimate(layout, later, settings.request, None, self.rng)
 
         samples = without_wild(layout, history.usable(samples, of_rewards))
-        if history != self._history or 0 < history.rewards_from >= count - fresh:
+        samples = self.goal_reward.repaid(samples) if goals else samples
+        switched = (goals is None) != (goals_of(previous) is None)
+        if switched or history != self._history or 0 < history.rewards_from >= count - fresh:
             previous = None  # its values and its policy are for another task
+        fresh = min(fresh, len(samples))
         choice, policy, outcome = fit_policy(
-            layout, samples, min(fresh, len(samples)), settings, self._choice, previous, self.rng
+            layout, samples, fresh, settings, self._choice, previous, self.rng, goals
         )
         log = None
         if self._from_log and len(samples) >= _FEWEST_LOGGED:
@@ -234,7 +272,8 @@ class Learner:
         if policy := self._fit_result:
             samples = self.samples[self._history.rewards_from :]
             if len(samples):
-                return METHODS[policy.kind].explorer(policy, samples, self._current)
+                method = with_goals(METHODS[policy.kind], goals_of(policy))
+                return method.explorer(policy, samples, self._current)
         if self.layout.discrete and not self.policy:
             return CountExplorer(self.layout, self.samples, self.settings.gamma, None)
         return EpsilonGreedy(self._actions, self.policy)

@@ -9,6 +9,7 @@ from protorefine.agents.exploration.counts import CountExplorer
 from protorefine.agents.exploration.novelty import NoveltyExplorer
 from protorefine.agents.exploration.protocol import Explorer
 from protorefine.agents.exploration.random import EpsilonGreedy, Habits, NoisyExplorer
+from protorefine.agents.goals.method import goals_of, with_goals
 from protorefine.control.finite.policy import FinitePolicy, plan_on_counts
 from protorefine.control.logged.continuous import keep_near_logger
 from protorefine.control.logged.counts import keep_to_habits
@@ -77,7 +78,8 @@ def _guard(
     plan: RolloutPolicy, samples: Samples, request: Request, rng: np.random.Generator
 ) -> tuple[Fitted, LogReport]:
     def estimate(part: Samples) -> Any:
-        return METHODS[plan.kind].estimate(plan.model.layout, part, request, plan, rng)
+        method = with_goals(METHODS[plan.kind], goals_of(plan))
+        return method.estimate(plan.model.layout, part, request, plan, rng)
 
     return keep_near_logger(plan, samples, estimate, rng)
 

@@ -17,6 +17,7 @@ from gymnasium import Space
 from protorefine.agents.checkpoint.agent import SavedAgent
 from protorefine.agents.checkpoint.archive import refusing_damage
 from protorefine.agents.diagnosis.wild import find_wild
+from protorefine.agents.goals.function import find_goals
 from protorefine.agents.linear_policy import LinearPolicy
 from protorefine.agents.reports import Explanation, FitReport
 from protorefine.agents.runner.callbacks import Callbacks, vector_view
@@ -213,6 +214,7 @@ class PrototypeLSPI:
         if not self._acting.suits(source.action_space):
             raise _mismatch("action", source.action_space, self.action_space)
         warn_of_drift(source)
+        self._learner.set_goals(find_goals(env, self._observing))
         self._collector, self._vector_view = Collector(source, self._observing, self._acting), None
 
     # Acting and understanding
@@ -392,8 +394,6 @@ class PrototypeLSPI:
             layout = cls(**saved.options())._layout
             learner = learner_class.restore(layout, saved.settings, saved.learner, saved.format)
         agent = cls(**{**saved.options(), **changes})
-        if env is not None:
-            agent.set_env(env)
         agent.num_timesteps = saved.num_timesteps
         agent._episodes.extend(saved.episodes)
         if changes.get("seed") is None:
@@ -407,6 +407,9 @@ class PrototypeLSPI:
         )
         if not same and len(learner.samples):
             agent._learner.take_over(learner)
+        if env is not None:
+            agent.set_env(env)
+        if not same and len(learner.samples):
             with fitting_threads():
                 agent._learner.fit()
         return agent

@@ -5,7 +5,6 @@ and `columns` (of the actor). S counts model states, D standardised coordinates 
 """
 
 from itertools import pairwise
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from protorefine.agents.checkpoint.schema import (
     require,
 )
 from protorefine.agents.checkpoint.upgrade import Format1Policy
+from protorefine.agents.goals.method import goals_of
 from protorefine.agents.settings import BASES
 from protorefine.control.features import Features, FourierLayer, PrototypeLayer
 from protorefine.control.finite.policy import FinitePolicy, Scales
@@ -34,6 +34,8 @@ from protorefine.data.samples import Samples
 from protorefine.maths.refinement.layers import Prototypes
 from protorefine.models.coordinates import Coordinates
 from protorefine.models.counts.model import CountModel
+from protorefine.models.goals.model import Aim, GoalModel
+from protorefine.models.goals.payoff import Payoff
 from protorefine.models.kernel.dynamics.endings import Ending
 from protorefine.models.kernel.dynamics.forecast import Dynamics, Regime
 from protorefine.models.kernel.dynamics.switches import Switches
@@ -217,8 +219,32 @@ _ROLLOUTS: dict[str, Entry] = {
         max_states=between("int", 16, 200_000),
     ),
 }
+_AIM = Record(
+    Aim,
+    achieved=indices("int G", "d"),
+    desired=indices("int G", "d"),
+    scale=Array("float G", _POSITIVE.valid),
+    examples=Array("float N G"),
+    level=Array("float", lambda level, _: level > -np.inf),
+    payoff=Record(
+        Payoff,
+        projection=Array("float G+G G+G"),
+        origin=Array("float G+G"),
+        centres=Array("float _count G+G"),
+        squared_widths=Array("float _count", _POSITIVE.valid),
+        weights=Array("float _count 2"),
+        offsets=Array("float 2"),
+        limits=Array("float 2 2"),
+    ),
+)
+
+
+def _with_goal(world: Record) -> Record:
+    return Record(_rollout_policy, model=Record(GoalModel.of, world=world, aim=_AIM), **_ROLLOUTS)
+
+
 POLICY = OneOf(
-    attrgetter("kind"),
+    lambda policy: policy.kind + ("_with_goal" if goals_of(policy) else ""),
     counts=Record(
         FinitePolicy,
         model=_COUNTS,
@@ -243,5 +269,7 @@ POLICY = OneOf(
     ),
     kernel=Record(_rollout_policy, model=_KERNEL, **_ROLLOUTS),
     network=Record(_rollout_policy, model=_NETWORK, **_ROLLOUTS),
+    kernel_with_goal=_with_goal(_KERNEL),
+    network_with_goal=_with_goal(_NETWORK),
     format_1=Format1Policy,
 )

@@ -107,6 +107,10 @@ class ObservationCodec:
 
         return map_leaves(cut, self.space)
 
+    def columns_of(self, key: str) -> np.ndarray:
+        """The coordinates under one key of a Dict."""
+        return np.flatnonzero([path[0] == key for path in self._paths])
+
     def accepts(self, space: spaces.Space) -> bool:
         """Whether every observation of `space` is also one of this codec's space."""
         ours, theirs = dict(self._parts), dict(_parts(space))

@@ -1,6 +1,6 @@
 """What the agent may ask of any estimated model: counts, the kernel model or the networks."""
 
-from typing import ClassVar, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,7 +17,8 @@ class Prediction(NamedTuple):
 
 
 class Model(Protocol):
-    kind: ClassVar[str]
+    @property
+    def kind(self) -> str: ...
 
     @property
     def actions(self) -> Actions: ...
