@@ -77,11 +77,17 @@ def _count_guard(
 def _guard(
     plan: RolloutPolicy, samples: Samples, request: Request, rng: np.random.Generator
 ) -> tuple[Fitted, LogReport]:
-    def estimate(part: Samples) -> Any:
-        method = with_goals(METHODS[plan.kind], goals_of(plan))
-        return method.estimate(plan.model.layout, part, request, plan, rng)
+    method, layout = with_goals(METHODS[plan.kind], goals_of(plan)), plan.model.layout
+    # Networks that went on from the plan's would remember the samples left out.
+    before = None if plan.kind == "network" else plan
 
-    return keep_near_logger(plan, samples, estimate, rng)
+    def estimate(part: Samples) -> Any:
+        return method.estimate(layout, part, request, before, rng)
+
+    def solve(model: Model, part: Samples) -> Any:
+        return method.plan(model, part, request, plan, rng)[0]
+
+    return keep_near_logger(plan, samples, estimate, solve, rng)
 
 
 def _count_explorer(policy: FinitePolicy, samples: Samples, _: int) -> Explorer:

@@ -192,19 +192,18 @@ _LAYER = OneOf(
 
 
 def _rollout_policy(model: Any, linear: dict[str, Any], **parts: Any) -> RolloutPolicy:
-    size = 1 + model.metric.shape[1]
-    for layer in linear["basis"]["layers"]:
+    size = first = 1 + linear["basis"].metric.shape[1]
+    for layer in linear["basis"].layers:
         require("layers", layer is not None and len(layer.projection) == size)
         size += len(layer.prototypes) or layer.projection.shape[1]
-    require("weights", len(linear["weights"]) == size > 1 + model.metric.shape[1])
-    linear["basis"] = Features(model.metric, **linear["basis"])
+    require("weights", len(linear["weights"]) == size > first)
     return RolloutPolicy(model, Linear(model.coordinates, **linear, actions=model.actions), **parts)
 
 
 _ROLLOUTS: dict[str, Entry] = {
     "linear": Record(
         dict,
-        basis=Record(dict, layers=Series(_LAYER)),
+        basis=Record(Features, metric=Array("float D _read"), layers=Series(_LAYER)),
         weights=Array("float K 1+columns"),
     ),
     "bounds": Record(Bounds, least=Array("float"), most=Array("float"), floor=Array("float")),

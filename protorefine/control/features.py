@@ -42,7 +42,7 @@ class FourierLayer(NamedTuple):
 
 
 class Features(NamedTuple):
-    metric: Any  # (D, r) the model's
+    metric: Any  # (D, r) the model's, or the identity to follow a logger
     layers: tuple[PrototypeLayer | FourierLayer, ...] = ()
 
     def __call__(self, points: Any) -> Any:

@@ -62,3 +62,12 @@ def test_a_mistake_is_one_message(words, message, capsys):
     [line] = capsys.readouterr().err.splitlines()
     assert message in line
     assert not Path("agent.zip").exists()
+
+
+def test_the_policy_is_set_against_the_logger(capsys):
+    rows = [f"{row // 4 % 2},{row % 2},{row % 2},0,1" for row in range(160)]
+    Path("tank.csv").write_text("\n".join(["obs,action,reward,next_obs,terminated", *rows]))
+    assert fit("") == 0
+    # The logger took the action that pays 1 half of the time.
+    [line] = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Logger")]
+    assert "100% of its states" in line and "gain over the logger: +0.5 +/- " in line

@@ -1,4 +1,9 @@
-"""Go from the logger's policy toward the plan only as far as the log vouches for."""
+"""Go from the logger's policy toward the plan only as far as the log vouches for.
+
+Two things mislead a plan. Where the logger never varied its action, every model of the log may
+misjudge another action alike: so a step must stay within what was tried. And a plan exploits the
+luck of its own samples: so it is made again on each half of the log, and judged on the other.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,7 +12,8 @@ import numpy as np
 
 from protorefine.control.linear import Linear
 from protorefine.control.logged.imitation import Imitation, imitate
-from protorefine.control.logged.report import SURE, LogReport, halves
+from protorefine.control.logged.report import LogReport, halves
+from protorefine.control.logged.trial import Trial, with_strays
 from protorefine.control.planning import from_best
 from protorefine.control.policy import RolloutPolicy
 from protorefine.control.policy_iteration import iterate_policy
@@ -18,115 +24,76 @@ from protorefine.data.samples import Samples
 from protorefine.maths.linear.returns import regress
 from protorefine.models.continuous import ContinuousModel
 
-_STEPS = 1.0, 0.5, 0.2  # of the way to the plan
-_USUAL = 0.95  # the quantile of the logger's own departures that counts as tried
-_ROLLOUTS, _MAX_LENGTH = 64, 300
-_AIMLESS = 0.9  # of the actions' variance, which the state leaves unexplained
+_STEPS = 0.1, 0.2, 0.5, 1.0  # of the way to the plan's continuous actions
+_REACH = 1.5  # the most that a step may move them, in units of the logger's own noise (both RMS)
+_TRIED = 2.0  # how far one action may lie from the usual and count as tried, in the same units
+_FEWEST = 5  # times that a finite action must have replaced the usual one, to count as tried
+_MOSTLY = 0.8  # the share of a plan's changes to finite actions that must have been tried
+_AIMLESS = 0.9  # of the noise of uniformly random actions
+_SURE = 2.5  # standard errors by which a change must win; four halves tell them only roughly
+_MAX_ROWS = 5000
 
 
 def keep_near_logger(
     plan: RolloutPolicy,
     samples: Samples,
     estimate: Callable[[Samples], ContinuousModel],
+    solve: Callable[[ContinuousModel, Samples], RolloutPolicy],
     rng: np.random.Generator,
 ) -> tuple[RolloutPolicy, LogReport]:
-    """Models of halves of the log judge each step. All would misjudge an untried action alike."""
-    logger, actions = imitate(plan, samples, rng), plan.model.actions
-    usual, planned = (
-        linear.choose(linear.outputs(logger.points), None)
-        for linear in (logger.linear, plan.linear)
-    )
-    strays, moves = (
-        actions.codes(some) - actions.codes(usual) for some in (logger.actions, planned)
-    )
-    if not actions.continuous:
-        strays, moves = (1.0 * gaps.any(axis=1, keepdims=True) for gaps in (strays, moves))
-    tried, wanted = np.quantile(np.abs(strays), _USUAL, axis=0), np.sqrt((moves**2).mean(axis=0))
-    steps = [
-        step
-        for step in _STEPS[: None if actions.continuous else 1]
-        if (step * wanted <= tried).all()
-    ]
-    options = {0.0: logger.linear}
-    options |= {step: _between(logger, plan.linear, samples, step) for step in steps}
-
-    policies = [_greedy(linear) for linear in options.values()] + [_with_strays(logger, rng)]
-    models = [estimate(half) for half in halves(samples, rng)]
-    returns = np.array([_returns(model, policies, samples, rng) for model in models])
+    logger, some = imitate(plan, samples, rng), samples[:: 1 + len(samples) // _MAX_ROWS]
+    supported, steps = _support(logger, plan.linear, some)
+    parts = halves(samples, rng)
+    models, plans = [estimate(part) for part in parts], [plan] * len(parts)
+    if _aimless(logger):
+        steps = [1.0]  # there is no policy to keep to
+    elif steps[-1]:
+        plans = list(map(solve, models, parts))
+    trial = Trial.of(samples, plan.model.gamma, rng)
+    returns = np.empty((len(models), len(steps) + 1))
+    for index, judge in enumerate(models):
+        options = [_between(logger, plans[index ^ 1].linear, some, step).act for step in steps]
+        returns[index] = trial.returns(judge, [*options, with_strays(logger, rng)], rng)
     gains = returns[:, :-1] - returns[:, :1]
-    best = int((gains.mean(axis=0) - SURE * gains.std(axis=0, ddof=1)).argmax())
-    if _aimless(logger) and 1.0 in options:
-        best = 1  # there is no policy to keep to
-    step, gains = list(options)[best], returns[:, best] - returns[:, -1]
-    report = LogReport.of(float((np.abs(moves) <= tried).all(axis=1).mean()), step, gains)
-    return plan if step == 1 else _evaluated(plan, options[step], samples, rng), report
+    best = int((gains.mean(axis=0) - _SURE * gains.std(axis=0, ddof=1)).argmax())
+    step, gains = steps[best], returns[:, best] - returns[:, -1]
+    if step < 1:
+        plan = _evaluated(plan, _between(logger, plan.linear, some, step), samples, rng)
+    miss = 0.0 if trial.earned is None else returns[:, -1].mean() - trial.earned
+    return plan, LogReport.of(supported, step, gains, miss)
+
+
+def _support(logger: Imitation, plan: Linear, samples: Samples) -> tuple[float, list[float]]:
+    """The share of states where the plan's action was tried, and the steps the log can judge."""
+    masks = samples.masks if samples.masks.size else None
+    usual, planned = (linear.act(samples.observations, masks) for linear in (logger.linear, plan))
+    if plan.actions.continuous:
+        moves, noise = planned - usual, _size(logger.strays) + 1e-6
+        steps = [step for step in _STEPS if (step * _size(moves) <= _REACH * noise).all()]
+        return float((np.abs(moves) <= _TRIED * noise).all(axis=1).mean()), [0.0, *steps]
+    count, changed = len(plan.actions), (planned != usual)[:, 0]
+    taken, wanted = ((count * usual + a)[:, 0].astype(int) for a in (samples.actions, planned))
+    tried = ~changed | (np.bincount(taken, minlength=count**2)[wanted] >= _FEWEST)
+    judged = changed.any() and tried[changed].mean() >= _MOSTLY
+    return float(tried.mean()), [0.0, 1.0] if judged else [0.0]
 
 
 def _aimless(logger: Imitation) -> bool:
-    linear, actions = logger.linear, logger.linear.actions
-    taken, wishes = logger.actions, linear.outputs(logger.points)[:, 1:].clip(-1, 1)
-    if not actions.continuous:
-        taken = 2.0 * (taken == actions.grid.T) - 1
-    return bool(((taken - wishes) ** 2).mean() > _AIMLESS * taken.var(axis=0).mean())
+    if (actions := logger.linear.actions).continuous:
+        return bool((_size(logger.strays) >= _AIMLESS / np.sqrt(3)).all())
+    return bool((logger.strays != 0).mean() >= _AIMLESS * (1 - 1 / len(actions)))
+
+
+def _size(moves: np.ndarray) -> np.ndarray:
+    return np.sqrt((moves**2).mean(axis=0))
 
 
 def _between(logger: Imitation, plan: Linear, samples: Samples, step: float) -> Linear:
-    if step == 1:
-        return plan
-    linear = logger.linear
-    points = linear.coordinates(samples.observations[:: 1 + len(samples) // 5000])
-    moves = plan.choose(plan.outputs(points), None) - linear.choose(linear.outputs(points), None)
-    change = regress(linear.basis(points), np.hstack([0 * moves[:, :1], step * moves]))
-    return linear._replace(weights=linear.weights + change)
-
-
-def _greedy(linear: Linear) -> Callable[[np.ndarray], np.ndarray]:
-    return lambda observations: linear.act(observations, None)
-
-
-def _with_strays(logger: Imitation, rng: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
-    """The logger as it was, with its noise."""
-    linear = logger.linear
-    usual = linear.choose(linear.outputs(logger.points), None)
-
-    def act(observations: np.ndarray) -> np.ndarray:
-        rows, chosen = (
-            rng.integers(len(usual), size=len(observations)),
-            linear.act(observations, None),
-        )
-        if linear.actions.continuous:
-            return (chosen + logger.actions[rows] - usual[rows]).clip(-1, 1)
-        others = (chosen + rng.integers(1, max(len(linear.actions), 2), chosen.shape)) % len(
-            linear.actions
-        )
-        return np.where(logger.actions[rows] == usual[rows], chosen, others)
-
-    return act
-
-
-def _returns(
-    model: ContinuousModel,
-    policies: list[Callable[[np.ndarray], np.ndarray]],
-    samples: Samples,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Each policy's mean discounted return, from the same starts."""
-    first = (
-        samples.observations[samples.starts] if samples.starts.sum() > 4 else samples.observations
-    )
-    points = np.tile(model.coordinates(rng.choice(first, _ROLLOUTS)), (len(policies), 1))
-    returns, weights = np.zeros(len(points)), np.ones(len(points))
-    # A log says nothing of what would come long after its episodes were cut off.
-    cut = np.diff(np.flatnonzero(samples.truncated), prepend=-1).max(initial=0)
-    for _ in range(min(cut or _MAX_LENGTH, _MAX_LENGTH)):
-        parts = np.split(model.observations(points), len(policies))
-        actions = np.vstack([act(part) for act, part in zip(policies, parts, strict=True)])
-        step = model.draw(points, actions, rng)
-        returns += weights * step.rewards
-        points, weights = step.next_points, weights * model.gamma * step.going
-        if weights.max() < 0.01:
-            break
-    return returns.reshape(len(policies), -1).mean(axis=1)
+    if step in (0, 1):
+        return plan if step else logger.linear
+    linear, seen = logger.linear, samples.observations
+    moves = np.pad(plan.act(seen, None) - linear.act(seen, None), ((0, 0), (1, 0)))
+    return linear._replace(weights=linear.weights + regress(linear.features(seen), step * moves))
 
 
 def _evaluated(

@@ -7,7 +7,6 @@ import numpy as np
 
 from protorefine.data.samples import Samples
 
-SURE = 1.5  # standard errors by which a change must win
 _BLOCKS = 40
 
 
@@ -21,9 +20,10 @@ class LogReport:
     gain_error: float  # its standard error
 
     @classmethod
-    def of(cls, supported: float, step: float, gains: np.ndarray) -> Self:
+    def of(cls, supported: float, step: float, gains: np.ndarray, miss: float = 0.0) -> Self:
+        """`gains` are each half's; `miss` is how far they misjudge the logger's own return."""
         # A half errs from the whole about as much as the whole errs from the truth.
-        return cls(supported, step, float(gains.mean()), float(gains.std(ddof=1)))
+        return cls(supported, step, float(gains.mean()), float(np.hypot(gains.std(ddof=1), miss)))
 
     def __str__(self) -> str:
         kept = {
