@@ -192,6 +192,7 @@ _LAYER = OneOf(
 
 
 def _rollout_policy(model: Any, linear: dict[str, Any], **parts: Any) -> RolloutPolicy:
+    require("metric", len(linear["basis"].metric) == len(model.metric))
     size = first = 1 + linear["basis"].metric.shape[1]
     for layer in linear["basis"].layers:
         require("layers", layer is not None and len(layer.projection) == size)
@@ -203,7 +204,7 @@ def _rollout_policy(model: Any, linear: dict[str, Any], **parts: Any) -> Rollout
 _ROLLOUTS: dict[str, Entry] = {
     "linear": Record(
         dict,
-        basis=Record(Features, metric=Array("float D _read"), layers=Series(_LAYER)),
+        basis=Record(Features, metric=Array("float _width _read"), layers=Series(_LAYER)),
         weights=Array("float K 1+columns"),
     ),
     "bounds": Record(Bounds, least=Array("float"), most=Array("float"), floor=Array("float")),

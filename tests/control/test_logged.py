@@ -112,7 +112,8 @@ def test_a_rare_action_is_taken_for_its_merit_and_not_for_its_luck(model, advant
     data = one_step(x, 1 * rare, rng.normal(advantage * rare))
     agent = fitted(data, action_space=Discrete(2), model=model)
     assert agent.predict(x)[0].mean() == pytest.approx(float(advantage > 0), abs=0.1)
-    assert agent.last_fit.log.gain == pytest.approx(advantage * ((advantage > 0) - 0.15), abs=0.35)
+    gain, report = advantage * (agent.predict(x)[0].mean() - rare.mean()), agent.last_fit.log
+    assert abs(report.gain - gain) < 2 * report.gain_error + 0.05 < 2
 
 
 @pytest.mark.parametrize("space", [PUSH, Discrete(5)], ids=["box", "finite"])

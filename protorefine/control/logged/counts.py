@@ -23,25 +23,29 @@ def keep_to_habits(
     """A plan never takes an untried action, but a lucky sample can make a rare one look good."""
     model, visits = plan.model, plan.model.visits.reshape(plan.model.allowed.shape)
     first = samples.observations[samples.starts | ~samples.starts.any()]
-    models, returns = [estimate(half) for half in halves(samples, rng)], []
-    for index, judge in enumerate(models):
-        other, seen = models[index ^ 1], judge.observations
-        choices = [solve(some).act(seen, None, 0) for some in (other, _habitual(other))]
-        chances = [np.eye(len(model.actions))[model.actions.cells(some)] for some in choices]
-        chances.append(
-            visits[model.locate(seen)]
-            / np.maximum(visits[model.locate(seen)].sum(axis=1, keepdims=True), 1)
-        )
-        returns.append([_values(judge, some, plan)[judge.locate(first)].mean() for some in chances])
-    planned, habitual, logged = np.array(returns).T
+    habits = visits / np.maximum(visits.sum(axis=1, keepdims=True), 1)
+
+    def returns(judge: CountModel, policies: list[FinitePolicy]) -> list[float]:
+        """Each policy's, and then the logger's."""
+        seen, each = judge.observations, np.eye(len(model.actions))
+        chances = [each[model.actions.cells(policy.act(seen, None, 0))] for policy in policies]
+        chances.append(habits[model.locate(seen)])
+        return [_values(judge, some, plan)[judge.locate(first)].mean() for some in chances]
+
+    models = [estimate(half) for half in halves(samples, rng)]
+    made = [[solve(half), solve(_habitual(half))] for half in models]
+    planned, habitual, logged = np.transpose(
+        [returns(judge, made[index ^ 1]) for index, judge in enumerate(models)]
+    )
     # Half the samples make a worse plan than all, and that is margin enough.
     better = bool(planned.mean() >= habitual.mean())
+    policy = plan if better else solve(_habitual(model))
     cells = model.actions.cells(plan.act(samples.observations, None, 0))
     tried = visits[model.locate(samples.observations), cells] > 1
-    gains = (planned if better else habitual) - logged
-    return plan if better else solve(_habitual(model)), LogReport.of(
-        float(tried.mean()), float(better), gains
-    )
+    # The halves' gaps make their gain too low, and the whole log's luck makes its own too high.
+    low, high = (planned if better else habitual) - logged, np.subtract(*returns(model, [policy]))
+    doubt = (high - low.mean()) / 2
+    return policy, LogReport.of(float(tried.mean()), float(better), low + doubt, doubt)
 
 
 def _habitual(model: CountModel) -> CountModel:

@@ -21,7 +21,7 @@ class LogReport:
 
     @classmethod
     def of(cls, supported: float, step: float, gains: np.ndarray, miss: float = 0.0) -> Self:
-        """`gains` are each half's; `miss` is how far they misjudge the logger's own return."""
+        """`gains` are each half's; `miss` is how far they may all err together."""
         # A half errs from the whole about as much as the whole errs from the truth.
         return cls(supported, step, float(gains.mean()), float(np.hypot(gains.std(ddof=1), miss)))
 
