@@ -18,6 +18,9 @@ _MAX_EARLIER = 3000
 _FAMILIAR = 0.25  # the squared distance, in deviations, within which an old sample lies
 _SURPRISE = 4.0  # times the error that nine in ten of the old samples stay within
 _CLEAR = 0.15  # of a typical reward's or step's size, which a surprise must also pass
+_ALLOWED = 0.2  # the share of surprises; a change may show in only some states or actions
+
+Estimate = Callable[[Samples], Model]
 
 
 @dataclass(frozen=True)
@@ -28,29 +31,37 @@ class History:
     rewards_from: int = 0  # never before the dynamics
     changes: tuple[str, ...] = ()
 
-    def checked(self, layout: Layout, samples: Samples, fresh: int, model: Model) -> Self:
+    def checked(
+        self, layout: Layout, samples: Samples, fresh: int, model: Model, estimate: Estimate
+    ) -> Self:
         """Moved on, if the latest samples contradict the model where it knew the earlier ones."""
         split = len(samples) - int(np.clip(fresh, *_LATEST))
+        # Early in a run, a full window would wait until the model had absorbed the change.
+        split = max(split, min(self.rewards_from + _LATEST[0], len(samples) - fresh))
         earlier, latest = samples[self.rewards_from : max(split, 0)], samples[max(split, 0) :]
         # A few episodes may differ by chance, in something that the observation hides.
         if len(earlier) < _LATEST[0] or (earlier.starts.sum() < 3 and len(earlier) < 800):
             return self
         earlier = earlier[:: 1 + len(earlier) // _MAX_EARLIER]
-        (usual, sizes), (errors, _) = _errors(model, earlier), _errors(model, latest)
-        surprising = errors > np.maximum(
-            _SURPRISE * np.quantile(usual, 0.9, axis=0), sizes * _CLEAR
-        )
-        if surprising.sum(axis=0).max() < FEWEST_LATER / 2:
+        (usual, sizes), (errors, _) = (_errors(model, part, model) for part in (earlier, latest))
+        limits = np.maximum(_SURPRISE * np.quantile(usual, 0.9, axis=0), sizes * _CLEAR)
+        if (errors > limits).sum(axis=0).max() < FEWEST_LATER / 2:
             return self
-        rows = np.flatnonzero(_familiar(layout, earlier, latest) & ~latest.terminated)
-        for what, column in zip(("dynamics", "rewards"), surprising[rows].T, strict=True):
-            # The tail in which surprises outnumber the rest by the most.
-            leads = np.cumsum(np.where(column, 1, -1)[::-1])[::-1]
-            if leads.max(initial=0) >= FEWEST_LATER / 2:
-                return self._changed(what, split + int(rows[leads.argmax()]))
+        rows, twins = _familiar(layout, earlier, latest)
+        # Where the earlier samples were as noisy, there is no surprise.
+        surprising = errors[rows] > np.maximum(limits, _SURPRISE * usual[twins])
+        if not any(_onset(column) is not None for column in surprising.T):
+            return self
+        # The model may only have been wrong beside its samples. Then one fit can serve old and new.
+        both = estimate(samples[self.rewards_from :])
+        new, old = (_errors(both, part, model)[0] for part in (latest[rows], earlier[twins]))
+        surprising &= new + old > np.maximum(limits, errors[rows] / 2)
+        for what, column in zip(("dynamics", "rewards"), surprising.T, strict=True):
+            if (onset := _onset(column)) is not None:
+                return self._changed(what, split + int(rows[onset]))
         return self
 
-    def usable(self, samples: Samples, estimate: Callable[[Samples], Model]) -> Samples:
+    def usable(self, samples: Samples, estimate: Estimate) -> Samples:
         """Samples whose rewards are out of date get those of a model of the later ones."""
         later = samples[self.rewards_from :]
         if len(later) < FEWEST_LATER:
@@ -58,7 +69,13 @@ class History:
         earlier = samples[self.dynamics_from : self.rewards_from]
         if len(later) >= len(earlier):  # they have little left to teach
             return later
-        rewards = np.append(estimate(later).predict(earlier).rewards, later.rewards)
+        model = estimate(later)
+        guesses = model.predict(earlier).rewards
+        known = build_index(model.embed(later.observations))
+        gaps = nearest(known, model.embed(earlier.observations), 1)[1][:, 0]
+        # Far from the later samples a guess is wild, and a plan would seek out the high ones.
+        guesses = guesses + gaps / (1 + gaps) * (later.rewards.min() - guesses)
+        rewards = np.append(guesses, later.rewards)
         return replace(samples[self.dynamics_from :], rewards=rewards)
 
     def thinned(self, rows: np.ndarray) -> Self:
@@ -74,11 +91,17 @@ class History:
         return type(self)(dynamics_from, row, (*self.changes[-4:], sentence))
 
 
-def _errors(model: Model, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
+def _onset(surprising: np.ndarray) -> int | None:
+    """The start of the tail with the most surprises beyond their allowed share, if many."""
+    leads = np.cumsum(surprising[::-1] - _ALLOWED)[::-1] / (1 - _ALLOWED)
+    return int(leads.argmax()) if leads.max(initial=0) >= FEWEST_LATER / 2 else None
+
+
+def _errors(model: Model, samples: Samples, judge: Model) -> tuple[np.ndarray, np.ndarray]:
     """(n, 2) of the next state and the reward, and (2,) how much each varies."""
-    guess, reached = model.predict(samples), model.embed(samples.next_observations)
+    guess, reached = model.predict(samples), judge.embed(samples.next_observations)
     miss, change = (
-        np.linalg.norm(model.embed(other) - reached, axis=1)
+        np.linalg.norm(judge.embed(other) - reached, axis=1)
         for other in (guess.next_observations, samples.observations)
     )
     rewards = samples.rewards
@@ -87,11 +110,16 @@ def _errors(model: Model, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
     return errors, np.array([change.mean(), spread])
 
 
-def _familiar(layout: Layout, earlier: Samples, latest: Samples) -> np.ndarray:
-    """In all coordinates, as one that the model's metric has dropped may be what is new."""
+def _familiar(layout: Layout, earlier: Samples, latest: Samples) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the latest samples that have an earlier one close by, and the rows of those.
+
+    Close in all coordinates, as one that the model's metric has dropped may be what is new.
+    """
     coordinates = fit_coordinates(layout, np.vstack([earlier.observations, latest.observations]))
     old, new = (
         np.hstack([coordinates(part.observations), Actions(layout).codes(part.actions)])
         for part in (earlier, latest)
     )
-    return nearest(build_index(old), new, 1)[1][:, 0] < _FAMILIAR * max(old.shape[1] / 4, 1)
+    twins, squares = (found[:, 0] for found in nearest(build_index(old), new, 1))
+    rows = np.flatnonzero((squares < _FAMILIAR * max(old.shape[1] / 4, 1)) & ~latest.terminated)
+    return rows, twins[rows]

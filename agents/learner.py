@@ -236,6 +236,12 @@ class Learner:
             raise ValueError("There are no samples to fit yet. Call learn or fit with data first.")
         began, fresh = time.process_time(), min(self._seen - self._fitted, len(samples))
         moved, paid, layout, count = None, None, self.layout, len(samples)
+
+        def estimate(part: Samples) -> Model:
+            method = METHODS["counts" if previous and previous.kind == "counts" else "kernel"]
+            part = without_wild(layout, part)
+            return method.estimate(layout, part, settings.request, None, self.rng)
+
         if previous and fresh:
             moved, paid = previous.model.errors(samples[-min(fresh, _CHECKED_SAMPLES) :])
             seen, model = samples, cast(Model, previous.model)
@@ -243,13 +249,8 @@ class Learner:
                 model = world_of(model)
                 seen = evidence(goals, samples, model)
             if not goals or goals_of(previous):
-                history = history.checked(layout, seen, fresh, model)
-
-        def of_rewards(later: Samples) -> Model:
-            method = METHODS["counts" if previous and previous.kind == "counts" else "kernel"]
-            return method.estimate(layout, later, settings.request, None, self.rng)
-
-        samples = without_wild(layout, history.usable(samples, of_rewards))
+                history = history.checked(layout, seen, fresh, model, estimate)
+        samples = without_wild(layout, history.usable(samples, estimate))
         samples = self.goal_reward.repaid(samples) if goals else samples
         switched = (goals is None) != (goals_of(previous) is None)
         if switched or history != self._history or 0 < history.rewards_from >= count - fresh:
@@ -266,7 +267,7 @@ class Learner:
         self.policy, self._fit_result, self._choice = policy, policy, choice
         self.report, self._fitted, self._explorer = report, self._seen, None
         if changed:
-            warnings.warn(history.changes[-1], stacklevel=2)
+            warnings.warn(history.changes[-1], stacklevel=5)
         return report
 
     def _new_explorer(self) -> Explorer:

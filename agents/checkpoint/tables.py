@@ -38,6 +38,7 @@ from protorefine.models.goals.model import Aim, GoalModel
 from protorefine.models.goals.payoff import Payoff
 from protorefine.models.kernel.dynamics.endings import Ending
 from protorefine.models.kernel.dynamics.forecast import Dynamics, Regime
+from protorefine.models.kernel.dynamics.sharp import Sharp
 from protorefine.models.kernel.dynamics.switches import Switches
 from protorefine.models.kernel.model import KernelModel
 from protorefine.models.kernel.regression import Smoother
@@ -102,6 +103,10 @@ _REGIME = Record(
     switching=_smoother("D+c", "switches"),
     limits=Array("float 2"),
     ending=_ENDING,
+    sharp=OneOf(
+        lambda _: "fit",
+        fit=Record(Sharp, smoother=_smoother("D+c+D"), corrections=Array("float 2")),
+    ),
 )
 _CONTINUOUS: dict[str, Entry] = {
     "layout": Given("layout"),

@@ -70,6 +70,9 @@ def _look_like_failures(
     ]
     if changes and np.ptp(steps) and abs(np.mean(changes)) > _MARKED * steps.std():
         return bool(np.mean(changes) < 0)  # costs rise toward a failure, and fall toward a goal
+    approaches = [latest.rewards[rows[-2]] for rows in ended if len(rows) > 1]
+    if approaches and np.ptp(steps) and np.mean(approaches) >= steps.max():
+        return False  # reached only by the cheapest steps, as a goal past some hazards is
     # Otherwise a failure is what happens by itself, before anything is learned, and then is
     # hastened. Among a few states, that is just as true of a goal.
     first = first[:_FIRST_EPISODES]

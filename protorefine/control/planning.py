@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from protorefine.control.linear import Linear
+from protorefine.control.myopic import searched_actor
 from protorefine.control.policy import RolloutPolicy
 from protorefine.control.policy_iteration import advantages, iterate_policy
 from protorefine.control.protocols import Outcome, Request
@@ -55,6 +56,9 @@ def plan(
     depth = max(
         min(tuning.lookahead, _MAX_IMAGINED // len(model.actions)), model.support.restricted
     )
+    searchable = informed and model.actions.continuous and not model.differentiable
+    if searchable and (searched := searched_actor(model, linear, samples, pool)):
+        linear, depth = searched, 0
     policy = RolloutPolicy(model, linear, simulator.bounds, request, int(depth), tuning.reach)
     sizes = policy.n_states, sum(map(len, linear.prototypes)), len(linear.prototypes)
     return policy, Outcome(*sizes, solved.converged, radius, solved.residual, 0.0)

@@ -46,7 +46,9 @@ class RolloutPolicy:
             return self.linear.act(observations, masks)
         if not model.actions.continuous:
             return self.action_grid[best_allowed(self.q_values(observations, None, depth), masks)]
-        parts = np.array_split(model.coordinates(observations), self._batches(observations))
+        # No rollout starts beyond the samples, so there the values can lead ever further away.
+        points = model.support.boxed(model.coordinates(observations))
+        parts = np.array_split(points, self._batches(observations))
         return np.vstack(
             [improved_actions(model, self.linear, part, depth, self.reach) for part in parts]
         )

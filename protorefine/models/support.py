@@ -50,6 +50,14 @@ class Support:
             np.put_along_axis(lacking, taken, False, axis=1)
         return lacking
 
+    def boxed(self, points: np.ndarray) -> np.ndarray:
+        """The nearest points within the samples' box."""
+        return np.minimum(np.maximum(points, self._box[0]), self._box[1])
+
+    @cached_property
+    def _box(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.points.min(axis=0), self.points.max(axis=0)
+
     @cached_property
     def embeddings(self) -> np.ndarray:
         return self.points @ self.metric

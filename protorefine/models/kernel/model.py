@@ -42,9 +42,7 @@ class KernelModel(ContinuousModel):
         reached = np.minimum(np.maximum(reached + misses[:, :-1], low), high)
         if len(axes):
             reached[:, axes] = np.where(switched, high[axes], low[axes])
-        beyond = (
-            reached - np.minimum(np.maximum(reached, self._box[0]), self._box[1])
-        ) @ self.metric
+        beyond = (reached - self.support.boxed(reached)) @ self.metric
         doubts = _DOUBT * gaps * (1 + gaps) + _BEYOND * np.einsum("nr,nr->n", beyond, beyond)
         return Forecast(reached, rewards + misses[:, -1], going, np.minimum(doubts, MAX_DOUBT))
 
@@ -73,10 +71,6 @@ class KernelModel(ContinuousModel):
         sizes, common = np.linalg.norm(misses @ self.metric, axis=1), np.bincount(cells) >= 30
         noises = [sizes[cells == cell].mean() for cell in np.flatnonzero(common)]
         return bool(noises and max(noises) > _GAMBLE + 2 * min(noises))
-
-    @cached_property
-    def _box(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.support.points.min(axis=0), self.support.points.max(axis=0)
 
     @cached_property
     def _index(self) -> Index:

@@ -107,6 +107,15 @@ def test_ending_early_pays(pay, fires):
     assert topics(fitted(Line(pay, ends=True), 150)) == ["Ending early pays"] * fires
 
 
+def test_a_goal_past_hazards_is_no_failure():
+    # Episodes end by themselves, and sooner later on, but always by way of the cheapest steps.
+    lengths = [30] * 5 + [12] * 20
+    clock = np.concatenate([np.arange(length)[::-1] for length in lengths])[:, None] + 1.0
+    rewards, ended = np.where(clock[:, 0] == 6, -9.0, -1.0), clock[:, 0] == 1
+    log = [clock / 20, np.arange(len(clock)) % 2, rewards, (clock - 1) / 20, ended, ended & False]
+    assert "Ending early pays" not in topics(fitted(Line(abs), log=log))
+
+
 @pytest.mark.parametrize("success", [True, False])
 def test_an_environment_may_say_whether_its_endings_are_failures(success):
     agent = PrototypeLSPI(Line(lambda x: -1, ends=True, success=success), **QUICK).learn(99)

@@ -10,6 +10,7 @@ from protorefine.models.coordinates import Coordinates
 from protorefine.models.kernel.dynamics.boundaries import fit_boundaries
 from protorefine.models.kernel.dynamics.endings import Ending, fit_ending
 from protorefine.models.kernel.dynamics.forecast import Dynamics, Regime
+from protorefine.models.kernel.dynamics.sharp import sharper
 from protorefine.models.kernel.dynamics.switches import Switches, find_switches
 from protorefine.models.kernel.regression import KernelRidge, Smoother
 from protorefine.models.standardised import Standardised
@@ -63,11 +64,15 @@ def _fit_regime(
     switching = _fit_switching(going, coordinates, switches, both, rng)
     regime = Regime(motion, switching, limits, Ending.never(len(both) + len(metric)))
     # Endings are learned from the predicted state: some environments blank their last one.
-    predicted = Dynamics(switches, regime, regime)(coordinates, data.points, data.codes)[0]
+    predicted, rewards, _ = regime(coordinates, switches.axes, data.points, data.codes)
     inputs = np.hstack([data.points, data.codes, predicted])
     projection = block_diag(_BEFORE_ENDING * both, metric)
     ending = fit_ending(inputs, data.rewards, data.terminated, projection, rng)
-    return regime._replace(ending=ending)
+    ended, last = data.terminated, inputs[data.terminated]
+    if peak := sharper(last, data.rewards[ended], ending.reward(last)[:, 0], projection):
+        ending = ending._replace(reward=peak.smoother)
+    sharp = sharper(inputs[~ended], paid, rewards[~ended], projection)
+    return regime._replace(ending=ending, sharp=sharp)
 
 
 def _fit_switching(

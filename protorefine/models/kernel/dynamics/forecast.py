@@ -7,6 +7,7 @@ from scipy.special import expit
 
 from protorefine.models.coordinates import Coordinates
 from protorefine.models.kernel.dynamics.endings import Ending
+from protorefine.models.kernel.dynamics.sharp import Sharp
 from protorefine.models.kernel.dynamics.switches import Switches
 from protorefine.models.kernel.regression import Smoother
 
@@ -21,6 +22,7 @@ class Regime(NamedTuple):
     switching: Smoother  # (point, action) ↦ log-odds that each switch is on next
     limits: np.ndarray  # (2,) the least and the most of that reward
     ending: Ending
+    sharp: Sharp | None = None  # (point, action, predicted point) ↦ a better reward, if any
 
     def __call__(
         self, coordinates: Coordinates, axes: np.ndarray, points: np.ndarray, codes: np.ndarray
@@ -28,12 +30,14 @@ class Regime(NamedTuple):
         low, high, inputs = coordinates.low, coordinates.high, np.concatenate([points, codes], 1)
         outputs = self.motion(inputs)
         reached = _within(points + outputs[:, :-1], low, high)
-        rewards = _within(outputs[:, -1], *self.limits)
         if len(axes):
             reached[:, axes] = low[axes] + expit(self.switching(inputs)) * (high - low)[axes]
+        inputs = np.concatenate([inputs, reached], 1)
+        rewards = _within(outputs[:, -1], *self.limits)
+        if self.sharp:
+            rewards = _within(self.sharp(inputs, rewards), *self.limits)
         if self.ending.impossible:
             return reached, rewards, np.ones(len(points))
-        inputs = np.concatenate([inputs, reached], 1)
         ends, (least, most) = expit(self.ending.log_odds(inputs)[:, 0]), self.ending.limits
         last = _within(self.ending.reward(inputs)[:, 0], least, most) if least < most else least
         return reached, rewards + ends * (last - rewards), 1 - ends

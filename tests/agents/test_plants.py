@@ -1,0 +1,86 @@
+"""Learning on sharp rewards, stacked frames, a failed sensor and an environment that changes."""
+
+import warnings
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.wrappers import FrameStackObservation
+from plants import Integrator, Peak
+
+from protorefine import PrototypeLSPI
+from protorefine.agents.runner.evaluation import run_episodes
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("integrator") / "agent"
+    PrototypeLSPI(Integrator(), seed=0).learn(300).save(path)
+    return path
+
+
+def test_an_integrator_is_brought_to_rest(saved):
+    agent = PrototypeLSPI.load(saved)
+    assert Integrator().regret(agent) < 1.6  # typically 1.2; standing still gives 17.5
+    assert agent.diagnose() == []
+
+
+def test_beyond_the_samples_predict_acts_as_at_their_edge(saved):
+    agent = PrototypeLSPI.load(saved)
+    edges = np.sort(agent.transitions().observations, axis=0)[[0, -1]]
+    np.testing.assert_allclose(
+        agent.predict(edges + np.array([[-0.2], [0.2]]))[0], agent.predict(edges)[0]
+    )
+
+
+@pytest.mark.parametrize(("top", "width"), [([1.7], 0.2), ([-3.1, 2.2], 2.0)])
+def test_a_narrow_peak_is_found_in_one_step_episodes(top, width):
+    agent = PrototypeLSPI(Peak(np.array(top), width), seed=0).learn(250)
+    for policy in (agent, agent.linear_policy()):
+        np.testing.assert_allclose(policy.predict(np.zeros(1))[0], top, atol=0.1)
+
+
+def test_stacked_frames_are_learned_from():
+    envs = [FrameStackObservation(gym.make("Pendulum-v1"), 3) for _ in range(11)]
+    agent = PrototypeLSPI(envs.pop(), seed=0).learn(600)
+    assert run_episodes(agent, envs, range(10_000, 10_010)).mean > -200
+
+
+def test_a_wild_observation_does_not_spoil_learning():
+    with pytest.warns(UserWarning, match=r"At step 130, obs_0 is 1e\+06"):
+        agent = PrototypeLSPI(Integrator(glitch=130), seed=0).learn(300)
+    assert Integrator().regret(agent) < 2
+
+
+@pytest.mark.parametrize(
+    ("what", "edit"), [("rewards", {"target": 0.5}), ("dynamics", {"gain": -0.1})]
+)
+def test_a_change_is_noticed_and_followed(saved, tmp_path, what, edit):
+    agent = PrototypeLSPI.load(saved, env=(env := Integrator(**edit)))
+    before = env.regret(agent)
+    with pytest.warns(UserWarning, match=f"The {what} have changed: from about sample [34]"):
+        agent.learn(450, reset_num_timesteps=False)
+    assert env.regret(agent) < before / 4
+    agent.save(tmp_path / "later")
+    [finding] = PrototypeLSPI.load(tmp_path / "later").diagnose()
+    assert finding.startswith(f"The {what} have changed")
+
+
+def test_a_change_in_a_few_counted_states_is_followed():
+    def chain(state):
+        return gym.make("protorefine/ChainWalk-v0", n_states=10, rewarded=[state])
+
+    agent = PrototypeLSPI(chain(1), seed=0).learn(1000)
+    agent.set_env(chain(8))
+    with pytest.warns(UserWarning, match="The rewards have changed"):
+        agent.learn(400)
+    assert agent.predict(np.arange(8))[0].tolist() == [1] * 8
+
+
+def test_forgotten_rewards_give_way_at_once_and_without_a_warning(saved):
+    agent = PrototypeLSPI.load(saved, env=(env := Integrator(target=0.5))).forget_rewards()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        agent.learn(200, reset_num_timesteps=False)
+    assert env.regret(agent) < 4  # staying at the old target gives 9.6
+    assert len(agent.transitions()) == 500
