@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from protorefine import __version__
-from protorefine.agents.export.scorers import FARTHEST, TIE, Layers, Nearest, Scorer, Table
+from protorefine.agents.export.scorers import FARTHEST, Layers, Nearest, Scorer, Table
 from protorefine.agents.spaces.actions import ActionCodec, FiniteActions, given_masks
 from protorefine.agents.spaces.observations import ObservationCodec, bounds
 from protorefine.commands import install_command
 from protorefine.control.features import FourierLayer, PrototypeLayer
 from protorefine.files import PathLike
+from protorefine.maths.neighbours import TIE
 from protorefine.models.coordinates import Coordinates
 
 # Those of ONNX 1.12. The library's defaults are the newest, which most runtimes refuse.

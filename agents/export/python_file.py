@@ -14,11 +14,12 @@ import numpy as np
 from gymnasium import spaces
 
 from protorefine import __version__
-from protorefine.agents.export.scorers import FARTHEST, TIE, Scorer, Table
+from protorefine.agents.export.scorers import FARTHEST, Scorer, Table
 from protorefine.agents.spaces.actions import ActionCodec
 from protorefine.agents.spaces.observations import ObservationCodec, bounds
 from protorefine.data.arrays import leaves
 from protorefine.files import PathLike
+from protorefine.maths.neighbours import TIE
 
 _DIGITS = 11  # of fitted weights: all 17 would add half to the file and nothing to a float32 action
 _WIDTH = 100

@@ -17,7 +17,6 @@ from protorefine.models.coordinates import _FARTHEST, Coordinates, fit_coordinat
 
 FARTHEST = _FARTHEST
 MAX_TABLE = 50_000  # observations; at a few bytes each, a table stays small
-TIE = 1e-9  # squared distances that differ by less than this share are equal but for rounding
 
 
 class Layers(NamedTuple):
@@ -63,8 +62,6 @@ def scorer_of(linear: FlatLinear, observing: ObservationCodec) -> Scorer:
     if not observing.whole.all() or math.prod(counts) > MAX_TABLE:
         coordinates = fit_coordinates(linear.model.layout, seen)
         return Nearest(coordinates, seen, rows[linear.members], scores)
-    # On a grid, states that were never seen often lie midway between others. Asking the policy
-    # about each is the only way to settle such ties as it does.
     strides = math.prod(counts) / np.cumprod(counts)
     every = low + np.arange(math.prod(counts))[:, None] // strides % counts
     return Table(low, high, strides, rows[linear.locate(every)], scores)

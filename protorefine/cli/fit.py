@@ -12,8 +12,8 @@ from protorefine.cli.summary import print_rows
 from protorefine.commands import command_line
 from protorefine.data.columns import ROLES
 from protorefine.data.transitions import RewardFunction, Transitions
-from protorefine.experiments.environments import _import
 from protorefine.experiments.train.config import RunConfig
+from protorefine.experiments.user_code import find_function
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -90,9 +90,7 @@ def _reward_function(name: str) -> RewardFunction:
             f"--reward takes MODULE:FUNCTION, such as plant:reward for plant.py, not {name!r}. "
             "To name a column of rewards, use --columns reward:NAME."
         )
-    if not callable(found := getattr(_import(module), function, None)):
-        raise ValueError(f"{module} has no function named {function!r}.")
-    return found
+    return find_function(name, "from transitions to their rewards")
 
 
 def _read(args: argparse.Namespace) -> Transitions:

@@ -1,19 +1,15 @@
 """Environments described by plain data, so that a run can record one and make it again."""
 
-import importlib
-import os
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
 
 from protorefine.agents.runner.collector import make_env
-from protorefine.commands import command_line
+from protorefine.experiments.user_code import find_module
 
 # As in the RL Zoo's `env_wrapper`: "module.Class", or {"module.Class": {argument: value}}.
 WrapperEntry = str | Mapping[str, Mapping[str, Any] | None]
@@ -38,7 +34,7 @@ class EnvRecipe:
     def make(self, **more_kwargs: Any) -> gym.Env:
         module, _, _ = self.id.rpartition(":")  # Gymnasium's "module:Id-v0"
         for package in [*self.packages, module] if module else self.packages:
-            _import(package)
+            find_module(package)
         wrappers = [_wrapper(entry) for entry in self.wrappers]
         kwargs = {**self.kwargs, **more_kwargs}
         try:
@@ -79,21 +75,6 @@ def file_name(env_id: str) -> str:
     return re.sub(r"[/\\:]", "-", env_id)
 
 
-def _import(name: str) -> ModuleType:
-    if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
-        raise ValueError(f"{name!r} is not a module's name; give one such as my_package.envs.")
-    # `python -m` looks in the current folder, and the installed command should do the same.
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise ValueError(
-            f"Cannot import {name!r}: {error}. Install it with {command_line('pip', 'install')}, "
-            "or start in the folder that holds it."
-        ) from error
-
-
 def _wrapper(entry: WrapperEntry) -> tuple[type[gym.Wrapper], dict[str, Any]]:
     match list(entry.items()) if isinstance(entry, Mapping) else [(entry, None)]:
         case [(str(path), None | Mapping() as arguments)] if "." in path:
@@ -103,7 +84,7 @@ def _wrapper(entry: WrapperEntry) -> tuple[type[gym.Wrapper], dict[str, Any]]:
                 f"Cannot read the wrapper {entry!r}. Give a class's full name, such as "
                 "gymnasium.wrappers.TimeLimit, with any arguments indented below it."
             )
-    wrapper = getattr(_import(module), name, None)
+    wrapper = getattr(find_module(module), name, None)
     # Nothing else is called, so a run's settings cannot name an arbitrary function.
     if not (isinstance(wrapper, type) and issubclass(wrapper, gym.Wrapper)):
         raise ValueError(f"{module} has no subclass of gymnasium.Wrapper named {name!r}.")

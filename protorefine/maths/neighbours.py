@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
+from scipy.spatial.distance import cdist
 
+TIE = 1e-9  # squared distances that differ by less than this share are equal but for rounding
 _BOX_SIZE = 32
 _DEEPEST = 64
 _FAR = 1e15  # pads the boxes; its square still fits a float32
@@ -57,6 +59,17 @@ def nearest(
     rows, squares = np.zeros(shape, np.int64), np.empty(shape)
     _search(*index[:4], np.ascontiguousarray(queries, np.float32), slack**2, rows, squares)
     return rows, squares
+
+
+def first_nearest(index: Index, points: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """(n,) rows of the nearest of the index's points; among equals, of the first."""
+    rows, squares = nearest(index, queries, 2)
+    # The tree works in single precision, and meets equals in an order of its own.
+    close = np.flatnonzero(squares[:, -1] <= 1.01 * squares[:, 0] + 1e-6)
+    for some in np.array_split(close, 1 + len(close) * len(points) // 1_000_000):
+        exact = cdist(queries[some], points, "sqeuclidean")
+        rows[some, 0] = (exact <= (1 + TIE) * exact.min(axis=1, keepdims=True)).argmax(axis=1)
+    return rows[:, 0]
 
 
 @njit(cache=True, nogil=True, fastmath=True)

@@ -300,7 +300,7 @@ def test_settings_reach_the_jobs(pretend, tmp_path):
         ("--env Taxi-v4 --algos ppo_lstm", "policy with memory"),
         ("--env CartPole-v1 --algos no_such_module:rule", "Cannot import 'no_such_module'"),
         ("--env CartPole-v1 --algos compare_envs.py:rule", "not a module's name"),
-        ("--env CartPole-v1 --algos compare_envs:rule", "has no attribute 'rule'"),
+        ("--env CartPole-v1 --algos compare_envs:rule", "has no function named 'rule'"),
         ("--env CartPole-v1 --algos compare_envs:Drift", "must be a function"),
         ("--env CartPole-v1 --algos compare_envs:too_far", "returned 2, which is not an action"),
         ("--env Pendulum-v1 --algos compare_envs:mistaken", "compare_envs.py, line"),

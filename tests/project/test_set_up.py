@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from protorefine import commands
+from protorefine.agents.baselines.catalogue import CATALOGUE
 
 ROOT = Path(__file__).parents[2]
 
@@ -23,6 +24,10 @@ ROOT = Path(__file__).parents[2]
         ("compare --algos protorefine PPO:gamma=0.9", "sb3"),
         ("compare --algos=dqn --cluster=here", "sb3 cluster"),
         ("compare --algos protorefine tabular -o ppo", ""),
+        *((f"compare --algos random {name}", "sb3") for name in CATALOGUE if name != "droq"),
+        ("compare --algos zoo", "sb3"),
+        ("compare --algos protorefine droq", "sb3 droq"),
+        ("compare --algos random my_rules:zoo", ""),
         ("compare --report-only", ""),
         ("compare --help", ""),
         ("enjoy run --video a.mp4", "video"),
@@ -30,6 +35,8 @@ ROOT = Path(__file__).parents[2]
         ("fit data.csv", ""),
         ("fit .", "minari"),
         ("export run --minari mine/a-v0", "minari"),
+        ("export run -o policy.onnx", "onnx"),
+        ("export run -o policy.py", ""),
     ],
 )
 def test_run_installs_what_is_needed_and_passes_its_arguments_on(tmp_path, words, extras):

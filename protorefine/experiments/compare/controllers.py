@@ -1,6 +1,5 @@
 """A user's own controller, named as `module:function`."""
 
-import functools
 import sys
 import traceback
 import zlib
@@ -11,27 +10,16 @@ from typing import Any
 import gymnasium as gym
 
 from protorefine.agents.baselines.fixed import Controller
-from protorefine.experiments.environments import _import
+from protorefine.experiments.user_code import find_function
 
 
-def find_function(name: str) -> Callable[[Any], Any]:
-    module_name, _, path = name.partition(":")
-    try:
-        module = _import(module_name)
-    except SyntaxError as error:
-        raise ValueError(f"Cannot import {module_name!r}: {error}.") from error
-    try:
-        function = functools.reduce(getattr, path.split("."), module)
-    except AttributeError as error:
-        raise ValueError(f"Cannot find the controller {name}: {error}.") from error
-    if not callable(function) or isinstance(function, type):
-        raise ValueError(f"{name} must be a function from an observation to an action.")
-    return function
+def find_controller(name: str) -> Callable[[Any], Any]:
+    return find_function(name, "from an observation to an action")
 
 
 def controller_settings(name: str, env: gym.Env) -> dict[str, Any]:
     """What a job records of the controller; a ValueError if it cannot take a first step."""
-    function = find_function(name)
+    function = find_controller(name)
 
     def reporting(observation: Any) -> Any:
         try:

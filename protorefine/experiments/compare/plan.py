@@ -14,7 +14,7 @@ from protorefine.agents.baselines.spaces import BaselineSpaces
 from protorefine.agents.baselines.zoo import tuned_settings
 from protorefine.agents.runner.evaluation import STEP_CAP
 from protorefine.agents.settings import BASES, Settings
-from protorefine.experiments.compare.controllers import controller_settings, find_function
+from protorefine.experiments.compare.controllers import controller_settings, find_controller
 from protorefine.experiments.compare.jobs import (
     BASELINES,
     CONTROLLER,
@@ -116,7 +116,7 @@ def _check_choice(choice: Choice) -> None:
         if choice.overrides:
             _check_baseline_overrides(choice)
     elif ":" in choice.name:
-        find_function(choice.name)
+        find_controller(choice.name)
     elif choice.name not in NAMES:
         hint = "Name a controller of your own as module:function."
         raise ValueError(f"{_unknown('algorithm', choice.name, NAMES)} {hint}")

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 import protorefine
 from protorefine.agents.baselines.catalogue import CATALOGUE, SB3, SBX
 from protorefine.agents.baselines.fixed import Controller, RandomPolicy
-from protorefine.experiments.compare.controllers import find_function
+from protorefine.experiments.compare.controllers import find_controller
 from protorefine.experiments.compare.holding import checkpoints, first_check
 from protorefine.experiments.compare.jobs import OURS, RANDOM, Job, Result
 from protorefine.experiments.compare.scoring import Scorer
@@ -47,7 +47,7 @@ def _only_score(job: Job, result: Result) -> None:
         policy = (
             RandomPolicy(env, job.seed)
             if job.algorithm.family == RANDOM
-            else Controller(find_function(job.algorithm.settings["function"]), env)
+            else Controller(find_controller(job.algorithm.settings["function"]), env)
         )
     with threadpool_limits(1), closing(Scorer(job.task)) as scorer:
         _record(result, 0, 0.0, scorer.checkpoint(policy), [])

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from protorefine.data.samples import Layout, Samples
-from protorefine.maths.neighbours import Index, build_index, nearest
+from protorefine.maths.neighbours import Index, build_index, first_nearest
 from protorefine.models.actions import Actions
 from protorefine.models.coordinates import MAX_LABELS, Coordinates, fit_coordinates
 from protorefine.models.protocol import Prediction
@@ -71,7 +71,7 @@ class CountModel:
         """The model state of each observation."""
         states = self._seen_states(observations)
         if (unseen := states < 0).any():
-            states[unseen] = nearest(self._index, self.embed(observations[unseen]), 1)[0][:, 0]
+            states[unseen] = first_nearest(*self._index, self.embed(observations[unseen]))
         return states
 
     def embed(self, observations: np.ndarray) -> np.ndarray:
@@ -124,8 +124,9 @@ class CountModel:
         return fit_coordinates(self.layout, self.observations)
 
     @cached_property
-    def _index(self) -> Index:
-        return build_index(self.embed(self.observations))
+    def _index(self) -> tuple[Index, np.ndarray]:
+        points = self.embed(self.observations)
+        return build_index(points), points
 
 
 def suits_counting(

@@ -283,5 +283,6 @@ def test_ties_among_labels_are_settled_alike_despite_rounding(tmp_path):
     case = Case(counted(MultiDiscrete([5] * 8), seen, best), tmp_path / "p")
     # Between labels, the distance counts the parts that differ.
     expected = best[(case.rows[:, None] != seen).sum(axis=2).argmin(axis=1)]
+    assert_same(case.policy.predict(case.rows)[0], expected)
     assert_same(case.predict(case.rows), expected)
     assert_same(case.run(case.rows), expected)
