@@ -41,16 +41,23 @@ def ending_pays(
     )
     if not len(steps) or steps.mean() >= 0 or np.quantile(steps, 0.95) > 0 or last > 0:
         return None
-    penalised = last < min(2 * steps.min(), np.quantile(steps, 0.9) / (1 - gamma))
+    fined, lasting = last < 2 * steps.min(), steps.mean() / (1 - gamma)
     first = whole_episodes(samples[:_LATEST_STEPS])
-    if penalised or len({len(rows) for rows in first + episodes}) == 1:  # or a fixed horizon
+    fixed_horizon = len({len(rows) for rows in first + episodes}) == 1
+    if (fined and last < lasting) or fixed_horizon:
         return None
     if told := [success for success in successes[-_LATEST_EPISODES:] if success is not None]:
         failing = 2 * sum(told) < len(told)
     else:
-        failing = _look_like_failures(samples, first, latest, ended, counted)
+        failing = fined or _look_like_failures(samples, first, latest, ended, counted)
     if not failing:
         return None
+    if fined:
+        return (
+            f"Ending early pays: an ending costs {-last:.3g}, going on at the average step's cost "
+            f"comes to {-lasting:.3g} at this gamma, and {len(ended)} of the last {len(recent)} "
+            "episodes terminated. Raise the penalty, or lower gamma."
+        )
     return (
         f"Ending early pays: a step costs {-steps.mean():.3g} on average, an ending stops those "
         f"costs, and {len(ended)} of the last {len(recent)} episodes terminated. Unless ending is "
