@@ -34,7 +34,6 @@ from protorefine.models.goals.task import Goals
 from protorefine.models.protocol import Model
 
 _CHECKED_SAMPLES = 1000
-_OWN_SAMPLES = 500  # of the agent's own exploring, after which a log no longer holds it back
 _FEWEST_LOGGED = 100  # with fewer, nothing can be held out to judge the logger by
 
 
@@ -202,7 +201,8 @@ class Learner:
 
     @property
     def _from_log(self) -> bool:
-        return self._seen - self._logged < min(self._logged, _OWN_SAMPLES)
+        """While logs are most of the samples, their blind spots are the model's."""
+        return 2 * self._logged > self._seen
 
     @property
     def _current(self) -> int:

@@ -24,7 +24,7 @@ class FitReport:
     model_error: float | None
     reward_error: float | None  # root mean square, on the same samples
     seconds: float
-    log: LogReport | None = None  # while the samples come from a log
+    log: LogReport | None = None  # while most samples come from logs
 
 
 @dataclass(frozen=True)

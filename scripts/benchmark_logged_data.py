@@ -1,16 +1,17 @@
-"""Fit policies to logs of different quality, and compare value estimates with real rollouts.
+"""Fit policies to logs of different quality, go on online, and check the estimates.
 
 python scripts/benchmark_logged_data.py [--seeds N] [--tasks ID ...]
 
-Each task has a fixed controller. A log is that controller with a share of its actions replaced by
-random ones. docs/logged-data.md has the tables.
+Each task has a fixed controller, which is logged as it is and with noise of three sizes.
+docs/logged-data.md has the tables.
 """
 
 import argparse
+import sys
 import time
 from collections.abc import Callable, Iterator
 from itertools import count, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -18,15 +19,28 @@ from stable_baselines3 import PPO
 from threadpoolctl import threadpool_limits
 
 from protorefine import FiniteMDP, PrototypeLSPI, Transitions, solve
-from protorefine.agents.runner.evaluation import run_episodes
+from protorefine.envs import perishables, thermostat
 from protorefine.experiments.table import Table
 
 Policy = Callable[[Any], Any]
 
 GAMMA = 0.99
-LOG_STEPS = {"CartPole-v1": 5000, "MountainCar-v0": 5000, "Pendulum-v1": 5000, "Taxi-v4": 20_000}
-RANDOM_SHARES = (1.0, 0.6, 0.3, 0.0)
-TEST_SEEDS = range(10_000, 10_020)
+THERMOSTAT, PERISHABLES = "protorefine/Thermostat-v0", "protorefine/Perishables-v0"
+LOG_STEPS = {
+    THERMOSTAT: 3000,
+    PERISHABLES: 3000,
+    "Pendulum-v1": 5000,
+    "MountainCar-v0": 3000,
+    "CartPole-v1": 3000,
+    "Taxi-v4": 20_000,
+    "FrozenLake-v1": 3000,
+}
+# The share of actions that are random. On continuous ones, the expert has Gaussian noise instead.
+LOGGERS = {"random": 1.0, "noisy": 0.3, "expert": 0.05, "deterministic": 0.0}
+EXPERT_NOISE = 0.05  # of the range
+ONLINE_STEPS = 1000
+TEST_SEEDS = range(10_000, 10_040)
+VALUED_TASKS = ("CartPole-v1", "MountainCar-v0", "Pendulum-v1", "Taxi-v4")
 HORIZON = 700  # the estimates know no time limit, and γ^700 is under 0.001
 PPO_TASKS = ("CartPole-v1", "Pendulum-v1")
 PPO_STEPS = 4096  # half-trained, so that it acts unlike any of the logs
@@ -43,9 +57,11 @@ def swing_up(observation: np.ndarray) -> np.ndarray:
 
 
 def controller(task: str) -> Policy:
-    if task == "Taxi-v4":
+    if task in ("Taxi-v4", "FrozenLake-v1"):
         return solve(FiniteMDP.from_env(gym.make(task), GAMMA)).policy.item
     controllers: dict[str, Policy] = {
+        THERMOSTAT: thermostat.rule,
+        PERISHABLES: perishables.rule,
         "CartPole-v1": lambda observation: int(observation @ (0.1, 0.5, 10, 2) > 0),
         "MountainCar-v0": lambda observation: 2 * int(observation[1] > 0),
         "Pendulum-v1": swing_up,
@@ -53,10 +69,13 @@ def controller(task: str) -> Policy:
     return controllers[task]
 
 
-def with_random_actions(policy: Policy, env: gym.Env, share: float, seed: int) -> Policy:
-    rng = np.random.default_rng([seed, 1])
-    env.action_space.seed(seed)
-    return lambda seen: env.action_space.sample() if rng.random() < share else policy(seen)
+def logger(task: str, kind: str, seed: int) -> Policy:
+    policy, space, rng = controller(task), gym.make(task).action_space, np.random.default_rng(seed)
+    space.seed(seed + 1)
+    if kind == "expert" and isinstance(space, gym.spaces.Box):
+        low, high = space.low, space.high
+        return lambda seen: rng.normal(policy(seen), EXPERT_NOISE * (high - low)).clip(low, high)
+    return lambda seen: space.sample() if rng.random() < LOGGERS[kind] else policy(seen)
 
 
 def episode(env: gym.Env, policy: Policy, seed: int) -> Iterator[tuple]:
@@ -75,36 +94,70 @@ def recorded(env: gym.Env, policy: Policy, length: int, seed: int) -> Transition
     return Transitions(*map(np.array, zip(*islice(steps, length), strict=True)))
 
 
-def mean_return(env: gym.Env, policy: Policy, gamma: float = 1.0) -> float:
-    rewards = ([step[2] for step in episode(env, policy, seed)] for seed in TEST_SEEDS)
-    return float(np.mean([gamma ** np.arange(len(paid)) @ paid for paid in rewards]))
+class Score(NamedTuple):
+    plain: float
+    discounted: float
+
+    @classmethod
+    def of(cls, rewards: list[list[float]]) -> "Score":
+        discounted = [GAMMA ** np.arange(len(paid)) @ paid for paid in rewards]
+        return cls(float(np.mean(list(map(sum, rewards)))), float(np.mean(discounted)))
 
 
-def fitted_agent(task: str, share: float, seed: int) -> PrototypeLSPI:
+def score(env: gym.Env, policy: Policy) -> Score:
+    return Score.of([[step[2] for step in episode(env, policy, seed)] for seed in TEST_SEEDS])
+
+
+def agent_score(task: str, agent: PrototypeLSPI) -> Score:
+    """On the same episodes, side by side, since `predict` is far quicker on a batch."""
+    envs = [gym.make(task) for _ in TEST_SEEDS]
+    live = {index: envs[index].reset(seed=seed)[0] for index, seed in enumerate(TEST_SEEDS)}
+    rewards: list[list[float]] = [[] for _ in envs]
+    while live:
+        actions = agent.predict(np.array(list(live.values())), deterministic=True)[0]
+        for index, action in zip(list(live), actions, strict=True):
+            live[index], reward, terminated, truncated, _ = envs[index].step(action)
+            rewards[index].append(float(reward))
+            if terminated or truncated:
+                del live[index]
+    return Score.of(rewards)
+
+
+def fitted_agent(task: str, kind: str, seed: int) -> PrototypeLSPI:
     env = gym.make(task)
-    policy = with_random_actions(controller(task), env, share, seed)
-    data = recorded(env, policy, LOG_STEPS[task], seed)
+    data = recorded(env, logger(task, kind, seed), LOG_STEPS[task], seed)
     spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
     return PrototypeLSPI(**spaces, gamma=GAMMA, seed=seed).fit(data)
 
 
+def number(value: float) -> str:
+    return f"{value:z.{2 if abs(value) < 1 else 1 if abs(value) < 100 else 0}f}"
+
+
 def spread(values: list[float]) -> str:
-    extremes = f" ({min(values):z.0f} to {max(values):z.0f})" if len(values) > 1 else ""
-    return f"{np.median(values):z.1f}{extremes}"
+    least, middle, most = (number(some) for some in np.quantile(values, [0, 0.5, 1]))
+    return middle if least == most else f"{middle} ({least} to {most})"
 
 
-def control_rows(task: str, agents: dict[float, list[PrototypeLSPI]]) -> list[tuple]:
-    envs = [gym.make(task) for _ in TEST_SEEDS]
-    logging = (with_random_actions(controller(task), envs[0], share, 0) for share in agents)
-    logged = [f"{mean_return(envs[0], policy):.1f}" for policy in logging]
-    fitted = [
-        spread([run_episodes(agent, envs, TEST_SEEDS).mean for agent in group])
-        for group in agents.values()
-    ]
-    return [(task, "logging", *logged), ("", "fitted", *fitted)]
+def control_rows(task: str, agents: dict[str, list[PrototypeLSPI]]) -> Iterator[tuple]:
+    for kind, group in agents.items():
+        logged = score(gym.make(task), logger(task, kind, 0))
+        fitted, reports = [agent_score(task, a) for a in group], [a.last_fit.log for a in group]
+        gains = [one.discounted - logged.discounted for one in fitted]
+        told = np.array([(report.gain, report.gain_error) for report in reports])
+        yield (
+            task.removeprefix("protorefine/"),
+            kind,
+            number(logged.plain),
+            spread([one.plain for one in fitted]),
+            f"{np.median([report.supported for report in reports]):.0%}",
+            ", ".join(f"{report.step:g}" for report in reports),
+            " ± ".join(map(number, np.median(told, axis=0))),
+            number(np.median(gains)),
+        )
 
 
-def estimate_rows(task: str, agents: dict[float, list[PrototypeLSPI]]) -> Iterator[tuple]:
+def estimate_rows(task: str, agents: dict[str, list[PrototypeLSPI]]) -> Iterator[tuple]:
     env = gym.make(task, max_episode_steps=HORIZON)
     starts = np.array([env.reset(seed=seed)[0] for seed in TEST_SEEDS])
     policies: dict[str, tuple[Any, Policy]] = {"controller": (controller(task),) * 2}
@@ -112,11 +165,20 @@ def estimate_rows(task: str, agents: dict[float, list[PrototypeLSPI]]) -> Iterat
         model = PPO("MlpPolicy", task, seed=0, device="cpu").learn(PPO_STEPS)
         policies["SB3 PPO"] = model, lambda seen: model.predict(seen, deterministic=True)[0]
     for name, (policy, act) in policies.items():
-        estimates = [
-            spread([agent.policy_value(policy, starts).mean() for agent in group])
-            for group in agents.values()
-        ]
-        yield task, name, f"{mean_return(env, act, GAMMA):.1f}", *estimates
+        estimates = [group[0].policy_value(policy, starts).mean() for group in agents.values()]
+        yield task, name, *map(number, [score(env, act).discounted, *estimates])
+
+
+def online_row(task: str, agents: list[PrototypeLSPI]) -> tuple:
+    """The agents go on learning, beside as many that start from nothing."""
+    for agent in agents:
+        agent.set_env(gym.make(task))
+    fresh = [PrototypeLSPI(task, gamma=GAMMA, seed=agent.seed) for agent in agents]
+    scores = (
+        spread([agent_score(task, agent.learn(ONLINE_STEPS)).plain for agent in group])
+        for group in (fresh, agents)
+    )
+    return task.removeprefix("protorefine/"), *scores
 
 
 def main() -> None:
@@ -127,20 +189,26 @@ def main() -> None:
     if args.seeds < 1:
         parser.error("--seeds must be at least 1")
     started = time.process_time()
-    control, estimates = [], []
+    control, online, estimates = [], [], []
     with threadpool_limits(1):
         for task in args.tasks:
+            print(task, file=sys.stderr)
             agents = {
-                share: [fitted_agent(task, share, seed) for seed in range(args.seeds)]
-                for share in RANDOM_SHARES
+                kind: [fitted_agent(task, kind, seed) for seed in range(args.seeds)]
+                for kind in LOGGERS
             }
             control += control_rows(task, agents)
-            estimates += estimate_rows(task, agents)
-    shares = [f"{share:.0%} random" for share in RANDOM_SHARES]
-    Table(("Task", "Policy", *shares), control).print_markdown()
-    print()
-    Table(("Task", "Policy", "Rollouts", *shares), estimates).print_markdown()
-    print(f"\n{time.process_time() - started:.0f} CPU seconds")
+            estimates += estimate_rows(task, agents) if task in VALUED_TASKS else []
+            online.append(online_row(task, agents["deterministic"]))
+    gains = "Supported", "Steps", "Reported gain", "True gain"
+    for heads, rows in (
+        (("Task", "Logger", "Its return", "Fitted policy's", *gains), control),
+        (("Task", "From nothing", "From the log"), online),
+        (("Task", "Policy", "Rollouts", *LOGGERS), estimates),
+    ):
+        Table(heads, rows).print_markdown()
+        print()
+    print(f"{time.process_time() - started:.0f} CPU seconds")
 
 
 if __name__ == "__main__":

@@ -42,8 +42,8 @@ def test_lspi_balances_the_pendulum(script, monkeypatch):
 def test_a_logged_policy_is_improved_on_and_valued(script, monkeypatch):
     benchmark, task = script("benchmark_logged_data"), "Taxi-v4"
     monkeypatch.setitem(benchmark.LOG_STEPS, task, 10_000)
-    agents = {0.3: [benchmark.fitted_agent(task, 0.3, seed=0)]}
-    (*_, logged), (*_, fitted) = benchmark.control_rows(task, agents)
+    agents = {"noisy": [benchmark.fitted_agent(task, "noisy", seed=0)]}
+    ((_, _, logged, fitted, *_),) = benchmark.control_rows(task, agents)
     ((*_, rollouts, estimate),) = benchmark.estimate_rows(task, agents)
     assert float(logged) < 0 < float(fitted)
     assert float(estimate) == pytest.approx(float(rollouts), abs=0.5)
