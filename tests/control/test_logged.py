@@ -169,3 +169,11 @@ def test_the_agents_own_samples_free_it_from_the_logger(tmp_path):
     best = true_return(lambda x: (-5 * x).clip(-1, 1))
     assert true_return(sluggish(0)) < 3 * best
     assert true_return(lambda x: agent.predict(x)[0]) > 1.2 * best
+
+
+def test_a_random_loggers_chance_habits_are_not_kept():
+    # Each state is seen with each of four actions, one of them thrice. Only the best is paid.
+    x, actions = np.arange(40).repeat(6)[:, None] / 40, np.tile([0, 0, 0, 1, 2, 3], 40)
+    data = one_step(x, actions, 1.0 * (actions == 3))
+    agent = fitted(data, action_space=Discrete(4), model="counts")
+    assert (agent.predict(x)[0] == 3).all()

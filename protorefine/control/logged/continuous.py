@@ -12,7 +12,7 @@ import numpy as np
 
 from protorefine.control.linear import Linear
 from protorefine.control.logged.imitation import Imitation, imitate
-from protorefine.control.logged.report import LogReport, halves
+from protorefine.control.logged.report import AIMLESS, LogReport, halves
 from protorefine.control.logged.trial import Trial, with_strays
 from protorefine.control.planning import from_best
 from protorefine.control.policy import RolloutPolicy
@@ -29,7 +29,6 @@ _REACH = 1.5  # the most that a step may move them, in units of the logger's own
 _TRIED = 2.0  # how far one action may lie from the usual and count as tried, in the same units
 _FEWEST = 5  # times that a finite action must have replaced the usual one, to count as tried
 _MOSTLY = 0.8  # the share of a plan's changes to finite actions that must have been tried
-_AIMLESS = 0.9  # of the noise of uniformly random actions
 _SURE = 2.5  # standard errors by which a change must win; four halves tell them only roughly
 _MAX_ROWS = 5000
 
@@ -46,20 +45,20 @@ def keep_near_logger(
     parts = halves(samples, rng)
     models, plans = [estimate(part) for part in parts], [plan] * len(parts)
     if _aimless(logger):
-        steps = [1.0]  # there is no policy to keep to
+        steps = [1.0]
     elif steps[-1]:
         plans = list(map(solve, models, parts))
     trial = Trial.of(samples, plan.model.gamma, rng)
-    returns = np.empty((len(models), len(steps) + 1))
+    rollouts = []
     for index, judge in enumerate(models):
         options = [_between(logger, plans[index ^ 1].linear, some, step).act for step in steps]
-        returns[index] = trial.returns(judge, [*options, with_strays(logger, rng)], rng)
+        rollouts.append(trial.returns(judge, [*options, with_strays(logger, rng)], rng))
+    returns, miss = np.mean(rollouts, axis=2), trial.miss(np.mean(rollouts, axis=0)[-1])
     gains = returns[:, :-1] - returns[:, :1]
     best = int((gains.mean(axis=0) - _SURE * gains.std(axis=0, ddof=1)).argmax())
     step, gains = steps[best], returns[:, best] - returns[:, -1]
     if step < 1:
         plan = _evaluated(plan, _between(logger, plan.linear, some, step), samples, rng)
-    miss = 0.0 if trial.earned is None else returns[:, -1].mean() - trial.earned
     return plan, LogReport.of(supported, step, gains, miss)
 
 
@@ -80,8 +79,8 @@ def _support(logger: Imitation, plan: Linear, samples: Samples) -> tuple[float, 
 
 def _aimless(logger: Imitation) -> bool:
     if (actions := logger.linear.actions).continuous:
-        return bool((_size(logger.strays) >= _AIMLESS / np.sqrt(3)).all())
-    return bool((logger.strays != 0).mean() >= _AIMLESS * (1 - 1 / len(actions)))
+        return bool((_size(logger.strays) >= AIMLESS / np.sqrt(3)).all())
+    return bool((logger.strays != 0).mean() >= AIMLESS * (1 - 1 / len(actions)))
 
 
 def _size(moves: np.ndarray) -> np.ndarray:

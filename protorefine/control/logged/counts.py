@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from protorefine.control.finite.policy import FinitePolicy
-from protorefine.control.logged.report import LogReport, halves
+from protorefine.control.logged.report import AIMLESS, LogReport, halves
 from protorefine.data.samples import Samples
 from protorefine.models.counts.model import CountModel
 
@@ -23,13 +23,13 @@ def keep_to_habits(
     """A plan never takes an untried action, but a lucky sample can make a rare one look good."""
     model, visits = plan.model, plan.model.visits.reshape(plan.model.allowed.shape)
     first = samples.observations[samples.starts | ~samples.starts.any()]
-    habits = visits / np.maximum(visits.sum(axis=1, keepdims=True), 1)
 
     def returns(judge: CountModel, policies: list[FinitePolicy]) -> list[float]:
         """Each policy's, and then the logger's."""
         seen, each = judge.observations, np.eye(len(model.actions))
         chances = [each[model.actions.cells(policy.act(seen, None, 0))] for policy in policies]
-        chances.append(habits[model.locate(seen)])
+        habits = judge.visits.reshape(judge.allowed.shape) + 1e-9
+        chances.append(habits / habits.sum(axis=1, keepdims=True))
         return [_values(judge, some, plan)[judge.locate(first)].mean() for some in chances]
 
     models = [estimate(half) for half in halves(samples, rng)]
@@ -38,14 +38,22 @@ def keep_to_habits(
         [returns(judge, made[index ^ 1]) for index, judge in enumerate(models)]
     )
     # Half the samples make a worse plan than all, and that is margin enough.
-    better = bool(planned.mean() >= habitual.mean())
+    better = _aimless(model) or bool(planned.mean() >= habitual.mean())
     policy = plan if better else solve(_habitual(model))
     cells = model.actions.cells(plan.act(samples.observations, None, 0))
     tried = visits[model.locate(samples.observations), cells] > 1
     # The halves' gaps make their gain too low, and the whole log's luck makes its own too high.
-    low, high = (planned if better else habitual) - logged, np.subtract(*returns(model, [policy]))
-    doubt = (high - low.mean()) / 2
+    low, (own, loggers) = (planned if better else habitual) - logged, returns(model, [policy])
+    doubt = (own - loggers - low.mean()) / 2
     return policy, LogReport.of(float(tried.mean()), float(better), low + doubt, doubt)
+
+
+def _aimless(model: CountModel) -> bool:
+    """Whether two visits to a state took different actions about as often as by chance."""
+    visits = model.visits.reshape(model.allowed.shape)
+    totals = visits.sum(axis=1)
+    by_chance = totals * (totals - 1) @ (1 - 1 / model.allowed.sum(axis=1))
+    return bool((totals**2).sum() - (visits**2).sum() >= AIMLESS * by_chance)
 
 
 def _habitual(model: CountModel) -> CountModel:

@@ -7,6 +7,7 @@ import numpy as np
 
 from protorefine.data.samples import Samples
 
+AIMLESS = 0.9  # of uniformly random actions' noise; past it there is no policy to keep to
 _BLOCKS = 40
 
 

@@ -20,7 +20,7 @@ _CANDIDATES = 16  # logged rows, of which the most alike lends its noise
 class Trial(NamedTuple):
     starts: np.ndarray  # (n, d) observations
     length: int
-    earned: float | None  # by the logger from there, if its steps are in order
+    earned: np.ndarray | None  # (n,) by the logger from there, if its steps are in order
 
     @classmethod
     def of(cls, samples: Samples, gamma: float, rng: np.random.Generator) -> Self:
@@ -36,22 +36,31 @@ class Trial(NamedTuple):
         ordered = 2 * whole.sum() > first.sum()
         chosen = np.resize(rng.permutation(rows[whole if ordered else first]), _ROLLOUTS)
         paid = (samples.rewards[row : last[row] + 1][:length] for row in chosen)
-        earned = float(np.mean([gamma ** np.arange(len(some)) @ some for some in paid]))
+        earned = np.array([gamma ** np.arange(len(some)) @ some for some in paid])
         return cls(samples.observations[chosen], int(length), earned if ordered else None)
 
     def returns(
         self, model: ContinuousModel, policies: list[Act], rng: np.random.Generator
-    ) -> list[float]:
-        """Each policy's mean discounted return, with the same luck."""
+    ) -> list[np.ndarray]:
+        """Each policy's discounted return from each start, with the same luck."""
         seed = rng.integers(2**63)
         return [self._return(model, act, np.random.default_rng(seed)) for act in policies]
 
-    def _return(self, model: ContinuousModel, act: Act, rng: np.random.Generator) -> float:
-        total, weights, points = 0.0, np.ones(len(self.starts)), model.coordinates(self.starts)
+    def miss(self, imagined: np.ndarray) -> float:
+        """How far these returns of the logger may lie from its true ones, given what it earned."""
+        if self.earned is None:
+            return 0.0
+        misses = imagined - self.earned
+        episodes = len(np.unique(np.column_stack([self.starts, self.earned]), axis=0))
+        return float(np.sqrt(misses.mean() ** 2 + misses.var() / episodes))
+
+    def _return(self, model: ContinuousModel, act: Act, rng: np.random.Generator) -> np.ndarray:
+        points = model.coordinates(self.starts)
+        total, weights = np.zeros(len(points)), np.ones(len(points))
         for _ in range(self.length):
             masks = model.support.allowed(points) if model.support.masks.size else None
             step = model.draw(points, act(model.observations(points), masks), rng)
-            total += weights @ step.rewards / len(points)
+            total += weights * step.rewards
             points, weights = step.next_points, weights * model.gamma * step.going
             if weights.max() < _NEGLIGIBLE:
                 break
