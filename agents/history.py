@@ -42,22 +42,24 @@ class History:
         # A few episodes may differ by chance, in something that the observation hides.
         if len(earlier) < _LATEST[0] or (earlier.starts.sum() < 3 and len(earlier) < 800):
             return self
+        # The more samples a change would make void, the more surprises it takes.
+        needed = float(np.clip(len(earlier) / 80, FEWEST_LATER / 2, _LATEST[0]))
         earlier = earlier[:: 1 + len(earlier) // _MAX_EARLIER]
         (usual, sizes), (errors, _) = (_errors(model, part, model) for part in (earlier, latest))
         limits = np.maximum(_SURPRISE * np.quantile(usual, 0.9, axis=0), sizes * _CLEAR)
-        if (errors > limits).sum(axis=0).max() < FEWEST_LATER / 2:
+        if (errors > limits).sum(axis=0).max() < needed:
             return self
         rows, twins = _familiar(layout, earlier, latest)
         # Where the earlier samples were as noisy, there is no surprise.
         surprising = errors[rows] > np.maximum(limits, _SURPRISE * usual[twins])
-        if not any(_onset(column) is not None for column in surprising.T):
+        if not any(_onset(column, needed) is not None for column in surprising.T):
             return self
         # The model may only have been wrong beside its samples. Then one fit can serve old and new.
         both = estimate(samples[self.rewards_from :])
         new, old = (_errors(both, part, model)[0] for part in (latest[rows], earlier[twins]))
         surprising &= new + old > np.maximum(limits, errors[rows] / 2)
         for what, column in zip(("dynamics", "rewards"), surprising.T, strict=True):
-            if (onset := _onset(column)) is not None:
+            if (onset := _onset(column, needed)) is not None:
                 return self._changed(what, split + int(rows[onset]))
         return self
 
@@ -91,10 +93,10 @@ class History:
         return type(self)(dynamics_from, row, (*self.changes[-4:], sentence))
 
 
-def _onset(surprising: np.ndarray) -> int | None:
+def _onset(surprising: np.ndarray, needed: float) -> int | None:
     """The start of the tail with the most surprises beyond their allowed share, if many."""
     leads = np.cumsum(surprising[::-1] - _ALLOWED)[::-1] / (1 - _ALLOWED)
-    return int(leads.argmax()) if leads.max(initial=0) >= FEWEST_LATER / 2 else None
+    return int(leads.argmax()) if leads.max(initial=0) >= needed else None
 
 
 def _errors(model: Model, samples: Samples, judge: Model) -> tuple[np.ndarray, np.ndarray]:
@@ -122,4 +124,6 @@ def _familiar(layout: Layout, earlier: Samples, latest: Samples) -> tuple[np.nda
     )
     twins, squares = (found[:, 0] for found in nearest(build_index(old), new, 1))
     rows = np.flatnonzero((squares < _FAMILIAR * max(old.shape[1] / 4, 1)) & ~latest.terminated)
+    # Resting somewhere repeats a step, and one flaw of the model would seem to be many surprises.
+    rows = np.sort(rows[::-1][np.unique(twins[rows[::-1]], return_index=True)[1]])
     return rows, twins[rows]

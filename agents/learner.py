@@ -18,7 +18,7 @@ from protorefine.agents.exploration.protocol import Explorer
 from protorefine.agents.exploration.random import EpsilonGreedy
 from protorefine.agents.fitting import fit_policy
 from protorefine.agents.goals.function import UnusableReward
-from protorefine.agents.goals.method import evidence, goals_of, with_goals, world_of
+from protorefine.agents.goals.method import goals_of, with_goals, world_of
 from protorefine.agents.goals.trust import GoalReward
 from protorefine.agents.history import History
 from protorefine.agents.methods import METHODS, Fitted
@@ -246,8 +246,7 @@ class Learner:
             moved, paid = previous.model.errors(samples[-min(fresh, _CHECKED_SAMPLES) :])
             seen, model = samples, cast(Model, previous.model)
             if goals:  # the rewards are known, so only the dynamics can surprise
-                model = world_of(model)
-                seen = evidence(goals, samples, model)
+                seen, model = goals.hidden(samples), world_of(model)
             if not goals or goals_of(previous):
                 history = history.checked(layout, seen, fresh, model, estimate)
         samples = without_wild(layout, history.usable(samples, estimate))

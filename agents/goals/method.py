@@ -30,17 +30,6 @@ def world_of(model: Model) -> Model:
     return model.world if isinstance(model, GoalModel) else model
 
 
-def evidence(goals: Goals, samples: Samples, world: Model) -> Samples:
-    """The samples as a test of the world's model, with repeats marked as endings, which it skips.
-
-    A policy rests at its goal, where one flaw of the model would seem to be many surprises.
-    """
-    hidden, repeats = goals.hidden(samples), np.ones(len(samples), bool)
-    cells = world.situations(hidden.observations), samples.observations[:, goals.desired]
-    repeats[np.unique(np.hstack(cells), axis=0, return_index=True)[1]] = False
-    return replace(hidden, terminated=hidden.terminated | repeats)
-
-
 def with_goals(method: "Method", goals: Goals | None) -> "Method":
     if goals is None:
         return method

@@ -57,8 +57,11 @@ def iterate_policy(
         weights[:, 0] += tuning.critic_step * (step := least_squares(system, moments, _RIDGE))
 
         pace = 1 - _SLOWING * turn / rounds
-        moments = _actor_moments(simulator, features, weights, rollouts, shares, pace, rng)
-        weights[:, 1:] += least_squares(gram, moments, _RIDGE)
+        rows, parts, steps = _actor_steps(simulator, features, weights, rollouts, shares, pace, rng)
+        weighted = rows.T * parts.astype(rows.dtype)
+        if rollouts.slopes is None:  # a rare state that was drawn for a probe would overshoot
+            gram = (gram + weighted @ rows) / 2
+        weights[:, 1:] += least_squares(gram, weighted @ steps.astype(rows.dtype), _RIDGE)
 
         continued = rng.random(count) < tuning.continued * alive[-1]
         points = np.where(continued[:, None], rollouts.points[-1], starts(count, rng))
@@ -66,7 +69,7 @@ def iterate_policy(
     return Solved(weights, float(np.sqrt(shares @ misses**2)), bool(moved <= 0.1 * spread))
 
 
-def _actor_moments(
+def _actor_steps(
     simulator: Simulator,
     features: Features,
     weights: np.ndarray,
@@ -74,8 +77,8 @@ def _actor_moments(
     shares: np.ndarray,
     pace: float,
     rng: np.random.Generator,
-) -> np.ndarray:
-    """Φᵀ(target - output), for a target that is better than the actor under the new critic."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Some states' features and shares, and changes to the actor that the new critic favours."""
     model, bounds, tuning = simulator
     points, table, outputs = (_rows(part[:-1]) for part in rollouts[:3])
     wishes, (low, high) = outputs[:, 1:], model.action_limits
@@ -91,20 +94,19 @@ def _actor_moments(
         slopes = _rows(rollouts.slopes)
         if not model.actions.continuous:  # the slope in an action's chance is its advantage
             targets = advantages(slopes, np.zeros(slopes.shape, bool))
-            return tuning.greedy_step * pace * table.T @ (shares[:, None] * (targets - wishes))
+            return table, shares, tuning.greedy_step * pace * (targets - wishes)
     else:
         actions = model.actions.around(wishes)
         rewards, ahead = model.backup(points, actions, values)
         q_values = rewards + ahead[..., 0]
         if not model.actions.continuous:
             targets = advantages(q_values, model.support.unsupported(points))
-            return tuning.greedy_step * table.T @ (shares[:, None] * (targets - wishes))
+            return table, shares, tuning.greedy_step * pace * (targets - wishes)
         (up, down), (more, less) = np.split(q_values, 2, axis=1), np.split(actions, 2, axis=1)
         slopes = (up - down) / np.maximum((more - less).sum(axis=2), 1e-9)
     ascent = _normalised(slopes, shares > 0.3 * shares.max()) - tuning.shrink * wishes
     excess = wishes - wishes.clip(low - tuning.overshoot, high + tuning.overshoot)
-    steps = tuning.actor_step * pace * ascent - 0.3 * excess
-    return table.T @ (shares[:, None] * steps).astype(table.dtype)
+    return table, shares, tuning.actor_step * pace * ascent - 0.3 * excess
 
 
 def advantages(q_values: np.ndarray, unsupported: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ class Tuning:
     continued: float = 0.6  # where the last ones ended, so that values do not rest on guesses
     # Rollouts. Their number grows with the samples, as early models are soon replaced.
     length: int = 16
-    rollouts: tuple[int, int] = (64, 192)  # a round
+    rollouts: tuple[int, int] = (64, 512)  # a round
     rounds: tuple[int, int] = (6, 12)
     noise: float = 0.4  # on continuous actions, so that values are learned beside the path
     epsilon: float = 0.15  # the same for finite actions

@@ -20,6 +20,7 @@ _SIGNIFICANCE = 6.0  # times what chance would give, for an unpredictable direct
 _SECOND_LOOK = 8.0  # times as much again, for an effect on the reward alone
 _MIN_EFFECT = 0.2  # its least size, beside the strongest
 _STEERING = 3.0  # times what chance would give, for the actions' push to count
+_DELAYED = 30.0  # the same for a state's: some of it leaks into what is taken for noise
 _PROBES = 100
 _MAX_WHITENED = 64
 
@@ -65,29 +66,41 @@ def with_steered(
     codes: np.ndarray,
     changes: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The same, but fully trusting the doubtful directions along which actions clearly push.
+    """The same, but fully trusting the doubtful directions that are clearly pushed.
 
-    A state blown about by gusts is no more predictable than noise, but noise ignores the actions.
-    If no direction has earned any trust, all get it.
+    A state blown about by gusts is no more predictable than noise, but noise ignores the actions,
+    and the trusted directions, through which they may act with a delay. If no direction has earned
+    any trust, all get it.
     """
-    doubtful, known = directions[:, trust < 1], np.column_stack([np.ones(len(points)), points])
-    both = np.hstack([codes, changes @ doubtful])
-    both -= known @ np.linalg.lstsq(known, both)[0]  # a policy's actions also tell of the state
-    choices, moves = np.split(both, [codes.shape[1]], axis=1)
-    slopes, _, rank, _ = np.linalg.lstsq(choices, moves, rcond=1e-6)
-    pushes, width = choices @ slopes, doubtful.shape[1]
-    freedom = len(points) - known.shape[1] - rank
-    if width and freedom > 4 * width:
-        noise = (moves - pushes).T @ (moves - pushes) / freedom + 1e-12 * np.eye(width)
-        ratios, steered = eigh(pushes.T @ pushes, noise)
-        # Chance alone would give a largest ratio of about (√width + √rank)².
-        clear = ratios > _STEERING * (np.sqrt(width) + np.sqrt(rank)) ** 2
-        if clear.any():
-            old = directions * trust
-            prior = np.hstack([old, doubtful @ np.linalg.qr(steered[:, clear])[0]])
-            squares, directions = np.linalg.eigh(prior @ prior.T)
-            trust = np.sqrt(np.clip(squares.round(9), 0, 1))
+    doubtful, trusted = directions[:, trust < 1], directions[:, trust == 1]
+    moves = changes @ doubtful
+    pushed = np.hstack(
+        [
+            _pushed(moves, codes, points, _STEERING),  # a policy's actions also tell of the state
+            _pushed(moves, points @ trusted, points @ doubtful, _DELAYED),
+        ]
+    )
+    if pushed.size:
+        prior = np.hstack([directions * trust, doubtful @ pushed])
+        squares, directions = np.linalg.eigh(prior @ prior.T)
+        trust = np.sqrt(np.clip(squares.round(9), 0, 1))
     return directions, trust if trust.any() else np.ones(len(trust))
+
+
+def _pushed(moves: np.ndarray, causes: np.ndarray, known: np.ndarray, times: float) -> np.ndarray:
+    """Unit directions of the moves that the causes explain, past what is known and chance."""
+    known, both = np.column_stack([np.ones(len(known)), known]), np.hstack([causes, moves])
+    both -= known @ np.linalg.lstsq(known, both)[0]
+    causes, moves = np.split(both, [causes.shape[1]], axis=1)
+    slopes, _, rank, _ = np.linalg.lstsq(causes, moves, rcond=1e-6)
+    pushes, width = causes @ slopes, moves.shape[1]
+    freedom = len(known) - known.shape[1] - rank
+    if not 0 < 4 * width < freedom:
+        return np.zeros((width, 0))
+    noise = (moves - pushes).T @ (moves - pushes) / freedom + 1e-12 * np.eye(width)
+    ratios, steered = eigh(pushes.T @ pushes, noise)
+    # Chance alone would give a largest ratio of about (√width + √rank)².
+    return np.linalg.qr(steered[:, ratios > times * (np.sqrt(width) + np.sqrt(rank)) ** 2])[0]
 
 
 def local_effects(

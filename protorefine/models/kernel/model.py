@@ -13,6 +13,7 @@ from protorefine.models.support import NEIGHBOURS, SLACK
 
 _DOUBT = 0.003  # times gap² + gap⁴, the gap being to the nearest sample
 _BEYOND = 0.3  # times the squared distance outside the samples' box, where an ending may wait
+_JUDGES = 1000  # samples
 _GAMBLE = 0.2  # in the metric: a smaller noise hardly feels the bend of the values
 
 
@@ -38,7 +39,10 @@ class KernelModel(ContinuousModel):
         queries = np.concatenate([points @ self.metric, switched, actions], axis=1)
         rows, squares = nearest(self._index, queries, NEIGHBOURS, SLACK)
         drawn = rows[np.arange(len(rows)), rng.integers(rows.shape[1], size=len(rows))]
-        misses, gaps = self.misses.take(drawn, axis=0), squares[:, 0]
+        local, gaps = self.misses.take(rows.T, axis=0).mean(axis=0), squares[:, 0]
+        misses = self.misses.take(drawn, axis=0)
+        misses[:, -1] = local[:, -1]  # only the reward's mean matters
+        misses -= self._luck * local
         reached = np.minimum(np.maximum(reached + misses[:, :-1], low), high)
         if len(axes):
             reached[:, axes] = np.where(switched, high[axes], low[axes])
@@ -64,6 +68,19 @@ class KernelModel(ContinuousModel):
         return ends, np.tile(rows, count), np.tile(chances / count, count)
 
     @cached_property
+    def _luck(self) -> np.ndarray:
+        """(D + 1,) the share of nearby samples' mean error that another sample would not repeat.
+
+        Left in, it would be a lasting bias for plans to exploit.
+        """
+        some = np.arange(0, len(self.misses), 1 + len(self.misses) // _JUDGES)
+        rows = nearest(self._index, self._situations[some], NEIGHBOURS + 1, SLACK)[0]
+        others = (rows != some[:, None])[..., None]
+        local = (self.misses[rows] * others).sum(axis=1) / others.sum(axis=1).clip(1)
+        repeated = (local * self.misses[some]).sum(axis=0) / ((local**2).sum(axis=0) + 1e-300)
+        return 1 - repeated.clip(0, 1)
+
+    @cached_property
     def _gambles(self) -> bool:
         """Whether some actions are far noisier than others, so that means would misjudge them."""
         misses, cells = self.misses[:, :-1].copy(), self.actions.cells(self.support.actions)
@@ -73,6 +90,9 @@ class KernelModel(ContinuousModel):
         return bool(noises and max(noises) > _GAMBLE + 2 * min(noises))
 
     @cached_property
+    def _situations(self) -> np.ndarray:
+        return np.hstack([self.support.embeddings, self.switched, self.support.actions])
+
+    @cached_property
     def _index(self) -> Index:
-        support = self.support
-        return build_index(np.hstack([support.embeddings, self.switched, support.actions]))
+        return build_index(self._situations)

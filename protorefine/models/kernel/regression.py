@@ -40,6 +40,12 @@ class Smoother(NamedTuple):
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         return evaluate(*self, inputs)
 
+    def after(self, linear: np.ndarray) -> Self:
+        """x ↦ self(x · linear)."""
+        offset, trend, heights = np.split(self.weights, [1, 1 + linear.shape[1]])
+        weights = np.vstack([offset, linear @ trend, heights])
+        return type(self)(linear @ self.projection, self.centres, weights)
+
     def features(self, inputs: np.ndarray) -> np.ndarray:
         return _design(inputs, self.projection, self.centres)
 

@@ -8,6 +8,7 @@ from scipy.linalg import block_diag
 from protorefine.maths.neighbours import typical
 from protorefine.models.coordinates import Coordinates
 from protorefine.models.kernel.dynamics.boundaries import fit_boundaries
+from protorefine.models.kernel.dynamics.dials import find_dials
 from protorefine.models.kernel.dynamics.endings import Ending, fit_ending
 from protorefine.models.kernel.dynamics.forecast import Dynamics, Regime
 from protorefine.models.kernel.dynamics.sharp import sharper
@@ -19,6 +20,7 @@ _WIDTH = 3.0  # of the radial basis functions, in the metric
 _ACTION_WIDTH = 6.0
 _BEFORE_ENDING = 0.3  # for an ending, where a step starts counts less than where it leads
 _MIN_CENTRES, _MAX_CENTRES = 60, 200
+_AS_WELL = 1.03  # times the squared error, for a simpler fit to be taken
 _REWEIGHTINGS = 2
 _OUTLIER = 3.0  # times the median error
 
@@ -58,7 +60,7 @@ def _fit_regime(
     going = data.take(~data.terminated)
     outcomes, both = going.outcomes(), block_diag(metric, np.eye(data.codes.shape[1]))
     outcomes[:, switches.axes] = 0
-    motion = fit_motion(going, outcomes, metric, _centres(data), rng).smoother
+    motion = _fit_on_dials(going, outcomes, metric, _centres(data), rng)
     paid = going.rewards
     limits = np.array([paid.min(), paid.max()]) if len(paid) else np.zeros(2)
     switching = _fit_switching(going, coordinates, switches, both, rng)
@@ -73,6 +75,25 @@ def _fit_regime(
         ending = ending._replace(reward=peak.smoother)
     sharp = sharper(inputs[~ended], paid, rewards[~ended], projection)
     return regime._replace(ending=ending, sharp=sharp)
+
+
+def _fit_on_dials(
+    data: Standardised,
+    targets: np.ndarray,
+    metric: np.ndarray,
+    centres: int,
+    rng: np.random.Generator,
+) -> Smoother:
+    """The motion, on fewer inputs than the actions' codes if that predicts as well."""
+    full = fit_motion(data, targets, metric, centres, rng)
+    if len(targets) < centres or (dials := find_dials(data, targets)) is None:
+        return full.smoother
+    reduced = fit_motion(data._replace(codes=data.codes @ dials), targets, metric, centres, rng)
+    spreads = targets.std(axis=0) + 1e-12
+    before, after = (((fit.errors / spreads) ** 2).sum() for fit in (full, reduced))
+    if after > _AS_WELL * before:
+        return full.smoother
+    return reduced.smoother.after(block_diag(np.eye(len(metric)), dials))
 
 
 def _fit_switching(
