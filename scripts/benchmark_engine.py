@@ -30,6 +30,7 @@ class Task(NamedTuple):
     target: float
     steps: int  # the last at which a hold may begin
     gamma: float = 0.99
+    episodes: int = 20
     options: tuple[tuple[str, Any], ...] = ()
 
 
@@ -43,17 +44,17 @@ TASKS = {
     "protorefine/NoisyPendulum-v0": Task(-200, 3000),
     "protorefine/RotatedNoisyPendulum-v0": Task(-200, 4000),
     "protorefine/PuddleWorld-v0": Task(-26, 7000),
-    "LunarLander-v3": Task(200, 34_000),
+    "LunarLander-v3": Task(200, 34_000, 0.995),
     "Reacher-v5": Task(-6, 6000),
-    "InvertedDoublePendulum-v5": Task(9000, 7000),
-    "HalfCheetah-v5": Task(5000, 20_000),
-    "Hopper-v5": Task(900, 20_000),
-    "Walker2d-v5": Task(600, 25_000),
+    "InvertedDoublePendulum-v5": Task(9000, 7000, episodes=5),
+    "HalfCheetah-v5": Task(5000, 20_000, episodes=5),
+    "Hopper-v5": Task(900, 20_000, episodes=5),
+    "Walker2d-v5": Task(600, 25_000, episodes=5),
     "Pusher-v5": Task(-42, 11_000),
-    "LunarLanderContinuous-v3": Task(200, 40_000),
-    "Ant-v5": Task(2000, 11_000, options=(("include_cfrc_ext_in_observation", False),)),
-    "BipedalWalker-v3": Task(280, 11_000),
-    "Swimmer-v5": Task(300, 11_000, 0.999),
+    "LunarLanderContinuous-v3": Task(200, 40_000, 0.995),
+    "Ant-v5": Task(2000, 11_000, episodes=5, options=(("include_cfrc_ext_in_observation", False),)),
+    "BipedalWalker-v3": Task(280, 11_000, episodes=5),
+    "Swimmer-v5": Task(300, 11_000, 0.999, episodes=5),
 }
 
 
@@ -67,7 +68,7 @@ def run(name: str, task: Task, seed: int, linear: bool, **settings: Any) -> dict
     """Its curve has a row for each check: steps, CPU seconds, and the two returns."""
     envs = [gym.make(name, **dict(task.options)) for _ in range(21)]
     agent = PrototypeLSPI(envs.pop(), seed=seed, gamma=task.gamma, **settings)
-    episodes = range(10_000, 10_005 if envs[0].spec.max_episode_steps >= 1000 else 10_020)
+    episodes = range(10_000, 10_000 + task.episodes)
     curve, seconds, waiting = [], 0.0, [2, 3] if linear else [2]
     first = 8 if task.steps > 10_000 else 0  # each check forces a fit, so long runs skip early ones
     while waiting:
@@ -85,8 +86,8 @@ def run(name: str, task: Task, seed: int, linear: bool, **settings: Any) -> dict
             if hopeless or held_from(curve, column, task.target) is not None:
                 waiting.remove(column)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000
-    kind = agent.model_kind
-    return {"task": name, "seed": seed, "model": kind, "megabytes": megabytes, "curve": curve}
+    record = {"task": name, "seed": seed, "model": agent.model_kind, "megabytes": megabytes}
+    return record | {"curve": curve, "findings": agent.diagnose()}
 
 
 def report(runs: list[dict[str, Any]]) -> None:

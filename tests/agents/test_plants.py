@@ -9,6 +9,7 @@ from gymnasium.wrappers import FrameStackObservation
 from plants import Integrator, Peak
 
 from protorefine import PrototypeLSPI
+from protorefine.agents.history import _familiar
 from protorefine.agents.runner.evaluation import run_episodes
 
 
@@ -64,6 +65,13 @@ def test_a_change_is_noticed_and_followed(saved, tmp_path, what, edit):
     agent.save(tmp_path / "later")
     [finding] = PrototypeLSPI.load(tmp_path / "later").diagnose()
     assert finding.startswith(f"The {what} have changed")
+
+
+def test_resting_in_one_place_is_one_piece_of_evidence(saved):
+    learner = PrototypeLSPI.load(saved)._learner
+    resting = learner.samples[np.repeat([7, 120], 100)]
+    rows, twins = _familiar(learner.layout, learner.samples, resting)
+    assert (rows.tolist(), twins.tolist()) == ([99, 199], [7, 120])
 
 
 def test_a_change_in_a_few_counted_states_is_followed():

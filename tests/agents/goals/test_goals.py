@@ -11,7 +11,6 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from protorefine import PrototypeLSPI, Transitions
 from protorefine.agents.goals.function import find_goals
-from protorefine.agents.goals.method import evidence, goals_of
 from protorefine.agents.spaces.observations import ObservationCodec
 
 SHORT = partial(limited, steps=25)
@@ -175,10 +174,3 @@ def test_an_unusable_reward_function_is_named_and_done_without(env, cause):
         agent = PrototypeLSPI(env, seed=0).learn(30)
     assert str(caught[0].message) in agent.diagnose()
     assert agent.last_fit.samples == 30
-
-
-def test_resting_at_a_goal_is_one_piece_of_evidence(agent):
-    learner = agent._learner
-    goals, world = goals_of(learner.policy), learner.policy.model.world
-    resting = learner.samples[np.array([0, 0, 0, 25, 25])]
-    assert evidence(goals, resting, world).terminated.tolist() == [0, 1, 1, 0, 1]

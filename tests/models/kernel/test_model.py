@@ -299,3 +299,11 @@ def test_values_count_on_no_forbidden_action_ahead(rng):
     agent = fitted(before[:, None], actions, rewards, after[:, None], masks=masks, gamma=0.7)
     # Going left for ever passes -1 + 0.8 × 0.9ᵗ; the prize, 18 steps away, is worth under 0.02.
     assert agent.q_values([-0.2])[0] == pytest.approx(0.3 * (1 / 0.3 - 0.8 / 0.37), abs=0.1)
+
+
+def test_the_luck_of_nearby_samples_is_not_imagined_again(rng):
+    before, actions, after = line(rng)
+    agent = fitted(before, actions, after[:, 0] + rng.normal(size=len(after)), after)
+    model = policy_of(agent).model
+    paid = model.draw(model.coordinates(before), np.ones((len(before), 1)), rng).rewards
+    assert (paid - before[:, 0]).std() < 0.2  # the mean of eight samples' noise would give 0.35

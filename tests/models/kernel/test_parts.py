@@ -11,7 +11,10 @@ from protorefine.maths.interpolation import mean_matching_weights
 from protorefine.maths.neighbours import build_index, nearest, spacing, spread_out
 from protorefine.models.actions import Actions
 from protorefine.models.coordinates import fit_coordinates
+from protorefine.models.kernel.dynamics.dials import find_dials
+from protorefine.models.kernel.metric import with_steered
 from protorefine.models.kernel.regression import KernelRidge, Ridge, Smoother, fit_log_odds
+from protorefine.models.standardised import Standardised
 from protorefine.models.steps import Steps
 
 
@@ -160,3 +163,31 @@ def test_steps_add_up_to_their_model_and_leak_as_told():
     q_values = steps.sweep(allowed, 0.5, swept, 1e-12)
     assert np.allclose(q_values, [[1 + 0.6 * 4 / 2, 4], [-np.inf, 4]])
     assert np.allclose(steps.mdp(allowed, 0.5).q_values(np.append(swept, 0))[:2], q_values)
+
+
+def test_a_smoother_after_a_linear_map_is_their_composition(rng):
+    smoother = Smoother(*(rng.normal(size=shape) for shape in [(3, 2), (2, 7), (11, 4)]))
+    linear, inputs = rng.normal(size=(5, 3)), rng.normal(size=(20, 5))
+    assert np.allclose(smoother.after(linear)(inputs), smoother(inputs @ linear), atol=1e-4)
+
+
+@pytest.mark.parametrize("dial", [True, False])
+def test_actions_are_a_dial_only_if_their_effects_lie_on_a_line(dial, rng):
+    choices, points = rng.integers(8, size=2000), rng.normal(size=(2000, 6))
+    settings = rng.permutation(8)
+    effects = np.outer(settings, rng.normal(size=6)) if dial else rng.normal(size=(8, 6))
+    changes = effects[choices] + 0.1 * points + 0.3 * rng.normal(size=points.shape)
+    data = Standardised(points, np.eye(8)[choices] - 1 / 8, None, points + changes, None)
+    dials = find_dials(data, changes)
+    assert (dials is not None) == dial
+    if dial:
+        assert abs(np.corrcoef(dials.T, settings)[0, 1]) > 0.999
+
+
+def test_a_noisy_state_is_trusted_if_actions_reach_it_with_a_delay(rng):
+    points, codes = rng.normal(size=(2000, 3)), rng.normal(size=(2000, 1))
+    changes = rng.normal(size=points.shape) - points
+    changes[:, 0] = codes[:, 0] - points[:, 0]  # an order is placed,
+    changes[:, 1] += points[:, 0]  # and joins the stock a step later
+    directions, trust = with_steered(np.eye(3), np.array([1.0, 0, 0]), points, codes, changes)
+    assert np.allclose(np.linalg.norm(directions * trust, axis=1), [1, 1, 0], atol=0.1)
