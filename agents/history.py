@@ -16,6 +16,7 @@ FEWEST_LATER = 50  # samples that can show a change, or stand in for what came b
 _LATEST = 200, 2000  # the fewest and the most samples that are checked
 _MAX_EARLIER = 3000
 _FAMILIAR = 0.25  # the squared distance, in deviations, within which an old sample lies
+_VOTES = 15_000  # new samples that the old ones may judge between them, in equal shares
 _SURPRISE = 4.0  # times the error that nine in ten of the old samples stay within
 _CLEAR = 0.15  # of a typical reward's or step's size, which a surprise must also pass
 _ALLOWED = 0.2  # the share of surprises; a change may show in only some states or actions
@@ -43,13 +44,14 @@ class History:
         if len(earlier) < _LATEST[0] or (earlier.starts.sum() < 3 and len(earlier) < 800):
             return self
         # The more samples a change would make void, the more surprises it takes.
-        needed = float(np.clip(len(earlier) / 80, FEWEST_LATER / 2, _LATEST[0]))
+        needed = float(min(len(earlier) / 40 + 5, _LATEST[0]))
+        repeats = max(_VOTES // len(earlier), 1)
         earlier = earlier[:: 1 + len(earlier) // _MAX_EARLIER]
         (usual, sizes), (errors, _) = (_errors(model, part, model) for part in (earlier, latest))
         limits = np.maximum(_SURPRISE * np.quantile(usual, 0.9, axis=0), sizes * _CLEAR)
         if (errors > limits).sum(axis=0).max() < needed:
             return self
-        rows, twins = _familiar(layout, earlier, latest)
+        rows, twins = _familiar(layout, earlier, latest, repeats)
         # Where the earlier samples were as noisy, there is no surprise.
         surprising = errors[rows] > np.maximum(limits, _SURPRISE * usual[twins])
         if not any(_onset(column, needed) is not None for column in surprising.T):
@@ -112,7 +114,9 @@ def _errors(model: Model, samples: Samples, judge: Model) -> tuple[np.ndarray, n
     return errors, np.array([change.mean(), spread])
 
 
-def _familiar(layout: Layout, earlier: Samples, latest: Samples) -> tuple[np.ndarray, np.ndarray]:
+def _familiar(
+    layout: Layout, earlier: Samples, latest: Samples, repeats: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The rows of the latest samples that have an earlier one close by, and the rows of those.
 
     Close in all coordinates, as one that the model's metric has dropped may be what is new.
@@ -125,5 +129,8 @@ def _familiar(layout: Layout, earlier: Samples, latest: Samples) -> tuple[np.nda
     twins, squares = (found[:, 0] for found in nearest(build_index(old), new, 1))
     rows = np.flatnonzero((squares < _FAMILIAR * max(old.shape[1] / 4, 1)) & ~latest.terminated)
     # Resting somewhere repeats a step, and one flaw of the model would seem to be many surprises.
-    rows = np.sort(rows[::-1][np.unique(twins[rows[::-1]], return_index=True)[1]])
+    # A step exactly like an old one leaves no room for a flaw.
+    order = rows[np.argsort(twins[rows], kind="stable")]
+    later = np.searchsorted(twins[order], twins[order], side="right") - np.arange(len(order))
+    rows = np.sort(order[(later <= repeats) | (new[order] == old[twins[order]]).all(axis=1)])
     return rows, twins[rows]

@@ -1,6 +1,7 @@
 """Learning on sharp rewards, stacked frames, a failed sensor and an environment that changes."""
 
 import warnings
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -67,11 +68,13 @@ def test_a_change_is_noticed_and_followed(saved, tmp_path, what, edit):
     assert finding.startswith(f"The {what} have changed")
 
 
-def test_resting_in_one_place_is_one_piece_of_evidence(saved):
+@pytest.mark.parametrize(("offset", "count"), [(1e-6, 6), (0, 200)])
+def test_resting_beside_an_old_sample_is_little_evidence(saved, offset, count):
     learner = PrototypeLSPI.load(saved)._learner
-    resting = learner.samples[np.repeat([7, 120], 100)]
-    rows, twins = _familiar(learner.layout, learner.samples, resting)
-    assert (rows.tolist(), twins.tolist()) == ([99, 199], [7, 120])
+    resting = learner.samples[np.repeat([7, 20], 100)]
+    resting = replace(resting, observations=resting.observations + offset)
+    rows, twins = _familiar(learner.layout, learner.samples, resting, 3)
+    assert (len(rows), set(twins)) == (count, {7, 20})
 
 
 def test_a_change_in_a_few_counted_states_is_followed():
