@@ -21,6 +21,7 @@ from protorefine.models.discretised import Discretised, state_count
 
 _POOL_PER_FEATURE = 10
 _MAX_DISCRETISED = 3  # dimensions; in more, spreading a step hides the gaps between actions
+_DRAWN_ACTIONS = 2  # for each of its states
 _MAX_IMAGINED = 200  # steps for one observation, unless the user sets `lookahead`
 
 
@@ -96,14 +97,19 @@ def _swept(simulator: Simulator, known: Outputs, most: int, rng: np.random.Gener
     """
     model, scales = simulator.model, simulator.bounds.scales(simulator.model.gamma)
     finite = Discretised.of(model, state_count(model, most), rng)
-    values, steps = (
-        known(finite.points)[:, 0].copy(),
-        scales.pessimistic(finite.steps(finite.points)),
-    )
-    steps.sweep(finite.allowed, model.gamma, values, 0.01 * scales.scale)
-    q_values = steps.backup(values, model.gamma).reshape(finite.allowed.shape)
+    outputs, allowed = known(finite.points), finite.allowed
+    options = np.tile(model.actions.grid, (len(outputs), 1, 1))
+    if model.actions.continuous:  # with three levels alone, values would ripple at a step's length
+        own = outputs[:, None, 1:].clip(*model.action_limits)
+        drawn = rng.uniform(*model.action_limits, (len(own), _DRAWN_ACTIONS, own.shape[2]))
+        options = np.hstack([options, own, drawn])
+        allowed = np.ones(options.shape[:2], bool)
+    steps = finite.steps_of(finite.points.repeat(options.shape[1], axis=0), np.vstack(options))
+    values, steps = outputs[:, 0].copy(), scales.pessimistic(steps)
+    steps.sweep(allowed, model.gamma, values, 0.01 * scales.scale)
+    q_values = steps.backup(values, model.gamma).reshape(allowed.shape)
     if model.actions.continuous:
-        wishes = model.actions.grid[q_values.argmax(axis=1)]
+        wishes = options[np.arange(len(options)), q_values.argmax(axis=1)]
     else:
         wishes = advantages(q_values, model.support.unsupported(finite.points))
     return functools.partial(finite.interpolate, np.column_stack([values, wishes]))

@@ -58,8 +58,12 @@ class Discretised:
 
     def steps(self, points: np.ndarray, rng: np.random.Generator | None = None) -> Steps:
         """Of each point under every action of the grid; with a generator, of several draws each."""
+        return self.steps_of(*self.model.actions.with_each(points), rng)
+
+    def steps_of(
+        self, points: np.ndarray, actions: np.ndarray, rng: np.random.Generator | None = None
+    ) -> Steps:
         model = self.model
-        points, actions = model.actions.with_each(points)
         draws = [model.draw(points, actions, rng) for _ in range(4)] if rng else []
         draws = draws or [model.forecast(points, actions)]
         reached, rewards, going = (

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from protorefine.maths.neighbours import Index, build_index, nearest
 from protorefine.models.continuous import MAX_DOUBT, ContinuousModel, Forecast
@@ -42,7 +43,7 @@ class KernelModel(ContinuousModel):
         local, gaps = self.misses.take(rows.T, axis=0).mean(axis=0), squares[:, 0]
         misses = self.misses.take(drawn, axis=0)
         misses[:, -1] = local[:, -1]  # only the reward's mean matters
-        misses -= self._luck * local
+        misses -= local @ self._luck
         reached = np.minimum(np.maximum(reached + misses[:, :-1], low), high)
         if len(axes):
             reached[:, axes] = np.where(switched, high[axes], low[axes])
@@ -69,16 +70,19 @@ class KernelModel(ContinuousModel):
 
     @cached_property
     def _luck(self) -> np.ndarray:
-        """(D + 1,) the share of nearby samples' mean error that another sample would not repeat.
+        """From nearby samples' mean error to the part that another sample would not repeat.
 
         Left in, it would be a lasting bias for plans to exploit.
         """
+        # The errors' principal axes keep a precise direction apart from noise that is mixed in.
+        axes = block_diag(np.linalg.eigh(self.misses[:, :-1].T @ self.misses[:, :-1])[1], 1)
         some = np.arange(0, len(self.misses), 1 + len(self.misses) // _JUDGES)
         rows = nearest(self._index, self._situations[some], NEIGHBOURS + 1, SLACK)[0]
         others = (rows != some[:, None])[..., None]
-        local = (self.misses[rows] * others).sum(axis=1) / others.sum(axis=1).clip(1)
-        repeated = (local * self.misses[some]).sum(axis=0) / ((local**2).sum(axis=0) + 1e-300)
-        return 1 - repeated.clip(0, 1)
+        local = (self.misses[rows] * others).sum(axis=1) / others.sum(axis=1).clip(1) @ axes
+        own = self.misses[some] @ axes
+        repeated = (local * own).sum(axis=0) / ((local**2).sum(axis=0) + 1e-300)
+        return axes * (1 - repeated.clip(0, 1)) @ axes.T
 
     @cached_property
     def _gambles(self) -> bool:
