@@ -32,6 +32,7 @@ class Tuning:
     # Actor. A greedy leap on sampled values often ruins a policy.
     greedy_step: float = 0.5  # toward the advantages of finite actions
     actor_step: float = 0.4  # along the gradient, for continuous ones
+    settling: float = 0.0  # the power of the cooling that this step shares
     overshoot: float = 0.4  # past an action's limit, so that smooth features can hold it there
     shrink: float = 0.15  # of a step, toward 0: a saturated action has no gradient to return by
     # Lookahead
@@ -40,7 +41,8 @@ class Tuning:
 
     def at(self, n_samples: int) -> Self:
         share = min(max(self.warm / n_samples, self.cooling), 1.0)
-        return replace(self, epsilon=self.epsilon * share, noise=self.noise * share**0.5)
+        noise, step = self.noise * share**0.5, self.actor_step * share**self.settling
+        return replace(self, epsilon=self.epsilon * share, noise=noise, actor_step=step)
 
     def features(self, n_samples: int, n_prototypes: int) -> int:
         """`n_prototypes` is sized for a finite model, whose layers also have Krylov features."""
@@ -71,6 +73,7 @@ TUNING = {
         warm=2500,
         greedy_step=0.2,
         actor_step=0.18,
+        settling=0.6,  # full steps along noisy gradients keep unsettling a good gait
         overshoot=0.1,
         shrink=0.01,
         lookahead=0,
