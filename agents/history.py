@@ -71,7 +71,7 @@ class History:
         if len(later) < FEWEST_LATER:
             return samples[self.dynamics_from :] if len(samples) > self.dynamics_from else samples
         earlier = samples[self.dynamics_from : self.rewards_from]
-        if len(later) >= len(earlier):  # they have little left to teach
+        if len(later) >= 3 * len(earlier):  # they have little left to teach
             return later
         model = estimate(later)
         guesses = model.predict(earlier).rewards
@@ -110,7 +110,7 @@ def _errors(model: Model, samples: Samples, judge: Model) -> tuple[np.ndarray, n
     )
     rewards = samples.rewards
     spread = np.abs(rewards - np.median(rewards)).mean() or np.abs(rewards).mean()
-    errors = np.column_stack([miss, np.abs(guess.rewards - rewards)])
+    errors = np.column_stack([miss * ~samples.terminated, np.abs(guess.rewards - rewards)])
     return errors, np.array([change.mean(), spread])
 
 
@@ -127,7 +127,8 @@ def _familiar(
         for part in (earlier, latest)
     )
     twins, squares = (found[:, 0] for found in nearest(build_index(old), new, 1))
-    rows = np.flatnonzero((squares < _FAMILIAR * max(old.shape[1] / 4, 1)) & ~latest.terminated)
+    alike = earlier.terminated[twins] | ~latest.terminated  # an ending's reward is another law
+    rows = np.flatnonzero((squares < _FAMILIAR * max(old.shape[1] / 4, 1)) & alike)
     # Resting somewhere repeats a step, and one flaw of the model would seem to be many surprises.
     # A step exactly like an old one leaves no room for a flaw.
     order = rows[np.argsort(twins[rows], kind="stable")]

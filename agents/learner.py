@@ -85,7 +85,8 @@ class Learner:
     def take_over(self, other: "Learner") -> None:
         """Start from another's samples, and from what it knew about them."""
         self._history, self.goal_reward = other._history, replace(other.goal_reward, since=0)
-        self.add(other.samples, logged=other._from_log)
+        self.add(other.samples)
+        self._logged = other._logged * self._seen // max(other._seen, 1)
 
     def set_goals(self, goals: Goals | None) -> None:
         """Those of the environment that later samples will come from."""
@@ -214,7 +215,8 @@ class Learner:
         self, samples: Samples, settings: Settings, previous: Fitted | None, history: History
     ) -> FitReport:
         """With the goal's reward function if there is one that can be trusted."""
-        counted = settings.model == "counts" or (settings.model == "auto" and self.layout.discrete)
+        countable = self.layout.discrete and not self.layout.action_dims
+        counted = settings.model == "counts" or (settings.model == "auto" and countable)
         try:
             current = samples[history.rewards_from :] or samples
             goals = None if counted else self.goal_reward.trusted(current, self._seen)
@@ -287,6 +289,8 @@ class Learner:
         cells = np.column_stack([situations, self._actions.cells(samples.actions)])
         rows = least_crowded(cells, 9 * self.settings.max_samples // 10, self.rng)
         self._store.replace(samples[rows])
+        later = int((rows >= len(samples) - (self._seen - self.goal_reward.since)).sum())
+        self.goal_reward.since = self._seen - later
         self._history, self._explorer = self._history.thinned(rows), None
 
 

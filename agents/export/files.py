@@ -25,6 +25,10 @@ def write_policy(
 ) -> None:
     if masked and not acting.count:
         raise ValueError(f"Action masks need finitely many actions, not {acting.space}; omit them.")
+    if _format(path) is python_file and _holds_other_code(Path(path)):
+        raise FileExistsError(
+            f"'{os.fspath(path)}' holds code that is not an exported policy. Choose another name."
+        )
     content = _format(path).render(scorer_of(linear, observing), observing, acting, masked)
     with write_atomically(path) as file:
         file.write(content)
@@ -41,6 +45,12 @@ class ExportedPolicy:
         self, observations: Any, deterministic: bool = True, action_masks: Any = None
     ) -> tuple[Any, None]:
         return self._predict(observations, action_masks), None
+
+
+def _holds_other_code(path: Path) -> bool:
+    """An environment's source often lies beside its policy, under a similar name."""
+    code = path.read_bytes() if path.is_file() else b""
+    return bool(code) and b"exported by protorefine" not in code
 
 
 def _format(path: PathLike) -> Any:

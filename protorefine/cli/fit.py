@@ -8,7 +8,7 @@ from pathlib import Path
 
 from protorefine.agents.prototype_lspi import PrototypeLSPI
 from protorefine.cli.options import add_env_arguments, add_setting_arguments, configured, user_path
-from protorefine.cli.summary import print_rows
+from protorefine.cli.summary import print_findings, print_rows
 from protorefine.commands import command_line
 from protorefine.data.columns import ROLES
 from protorefine.data.transitions import RewardFunction, Transitions
@@ -66,12 +66,14 @@ def run(args: argparse.Namespace) -> None:
             f"{report.model_states:,} model states, {report.prototypes} prototypes, {ending} after "
             f"{report.layers} layers (Bellman residual {report.bellman_residual:.3g})"
         )
-        if report.log:
-            rows["Logger"] = report.log
+        rows["Logger"] = report.log or (
+            "The log is too short to judge a policy by, so this one may be worse than the logger."
+        )
     rows["Saved"] = output
     if tensorboard_log:
         rows["TensorBoard"] = command_line("tensorboard", "--logdir", tensorboard_log)
     print_rows(rows)
+    print_findings(agent.diagnose())
 
 
 def _role_and_name(word: str) -> tuple[str, str]:

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from agent_envs import Corridor, Counting, Sampled
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from scipy.spatial.distance import cdist
 
 from protorefine import PrototypeLSPI
 from protorefine.agents.runner.evaluation import run_episodes
+from protorefine.logging.training_log import TrainingLog
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 LOPSIDED = Box(np.float32([-1, 10]), np.float32([4, 11]))
@@ -155,3 +157,13 @@ def test_an_action_may_have_32_axes_and_no_more():
         agent.q_values(np.zeros(2))
     with pytest.raises(ValueError, match="33 parts"):
         PrototypeLSPI(Sampled(Box(-1, 1, (2,)), Box(0, 1, (33,))))
+
+
+def test_the_pictures_show_the_features_and_values_that_act(tmp_path, monkeypatch):
+    views = []
+    monkeypatch.setattr(TrainingLog, "fit", lambda _, numbers, view, *rest: views.append(view))
+    agent = PrototypeLSPI("Pendulum-v1", seed=0, tensorboard_log=tmp_path).learn(100)
+    policy, view = agent.linear_policy(), views[-1]
+    features = policy.features(view.observations)
+    assert np.allclose(view.values, features @ policy.value_weights, rtol=1e-3)
+    assert cdist(view.features.T, features.T).min(axis=1).max() < 1e-3

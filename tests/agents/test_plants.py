@@ -95,3 +95,19 @@ def test_forgotten_rewards_give_way_at_once_and_without_a_warning(saved):
         agent.learn(200, reset_num_timesteps=False)
     assert env.regret(agent) < 4  # staying at the old target gives 9.6
     assert len(agent.transitions()) == 500
+
+
+def test_a_change_in_the_last_reward_is_followed():
+    agent = PrototypeLSPI(env := Peak(np.array([2.0]), 4.0), seed=0).learn(400)
+    env.top = np.array([-2.0])
+    with pytest.warns(UserWarning, match="The rewards have changed"):
+        agent.learn(400)
+    assert agent.predict(np.zeros(1))[0] == pytest.approx(-2, abs=0.2)
+
+
+def test_the_length_of_a_step_leaves_no_ripple_in_the_policy():
+    for seed in range(3):
+        agent = PrototypeLSPI(env := Integrator(gain=0.2), seed=seed).learn(300)
+        x = np.linspace(0.3, 0.8, 26)[:, None]
+        assert env.regret(agent) < 2.5
+        assert (agent.predict(x)[0] < 0).all() and (agent.predict(-x)[0] > 0).all()

@@ -121,3 +121,11 @@ def test_an_agent_of_format_1_is_replanned_and_its_file_left_alone(export):
 )
 def test_a_mistake_writes_nothing(export, file, flags, message):
     assert message in export(file, flags, status=2) and not os.listdir()
+
+
+def test_only_an_exported_policy_is_replaced(export):
+    Path("plant.py").write_text("print('mine')\n")
+    assert "not an exported policy" in export(PENDULUM, "-o plant.py", 2)
+    assert Path("plant.py").read_text() == "print('mine')\n"
+    export(PENDULUM, "-o policy.py")
+    export(PENDULUM, "-o policy.py")

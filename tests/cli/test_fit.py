@@ -38,6 +38,7 @@ def test_a_plants_log_gives_the_best_policy(capsys):
     printed = capsys.readouterr()
     assert "fit: warning: 'tank.csv': left out 'Humidity'." in printed.err
     assert "2, of which 0 terminated" in printed.out
+    assert "too short to judge a policy by" in printed.out
     agent = PrototypeLSPI.load("agent.zip")
     assert len(agent.transitions()) == 14
     assert [agent.predict(level, deterministic=True)[0] for level in range(3)] == [1, 1, 1]
@@ -71,3 +72,10 @@ def test_the_policy_is_set_against_the_logger(capsys):
     # The logger took the action that pays 1 half of the time.
     [line] = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Logger")]
     assert "100% of its states" in line and "gain over the logger: +0.5 +/- " in line
+
+
+def test_the_diagnosis_is_printed(capsys):
+    rows = (f"{step % 3},{step % 2},0" for step in range(1200))
+    Path("tank.csv").write_text("\n".join(["obs,action,reward", *rows]))
+    assert fit("") == 0
+    assert "Warning: The reward has never varied" in capsys.readouterr().out

@@ -177,3 +177,20 @@ def test_a_random_loggers_chance_habits_are_not_kept():
     data = one_step(x, actions, 1.0 * (actions == 3))
     agent = fitted(data, action_space=Discrete(4), model="counts")
     assert (agent.predict(x)[0] == 3).all()
+
+
+def test_one_busy_state_of_random_actions_does_not_make_the_logger_random():
+    rng = np.random.default_rng(0)
+    states = rng.permutation(np.append(np.zeros(3000, int), rng.integers(1, 21, 2000)))
+    strays = (states == 0) | (rng.random(5000) < 0.1)
+    actions = strays * rng.integers(4, size=5000)
+    rewards = (states > 0) * (0.3 * (actions == 0) + rng.normal(size=5000))
+    agent = fitted(one_step(states, actions, rewards), Discrete(21), Discrete(4))
+    assert not agent.predict(np.arange(1, 21))[0].any()
+
+
+def test_a_changed_setting_keeps_the_count_of_logged_samples(tmp_path):
+    env = gym.wrappers.TimeLimit(Drift(), LENGTH)
+    log = PrototypeLSPI(env, seed=0).learn(60).transitions()
+    PrototypeLSPI(env, seed=0).fit(log).learn(30).save(tmp_path / "agent")
+    assert PrototypeLSPI.load(tmp_path / "agent", env, gamma=0.5).learn(40).last_fit.log is None

@@ -11,6 +11,7 @@ from protorefine.data.samples import Samples
 from protorefine.models.counts.model import CountModel
 
 _MAX_SWEEPS = 1000
+_MOST_SAY = 20  # visits, so that one busy state does not speak for the logger everywhere
 
 
 def keep_to_habits(
@@ -52,8 +53,9 @@ def _aimless(model: CountModel) -> bool:
     """Whether two visits to a state took different actions about as often as by chance."""
     visits = model.visits.reshape(model.allowed.shape)
     totals = visits.sum(axis=1)
-    by_chance = totals * (totals - 1) @ (1 - 1 / model.allowed.sum(axis=1))
-    return bool((totals**2).sum() - (visits**2).sum() >= AIMLESS * by_chance)
+    differing = (totals**2 - (visits**2).sum(axis=1)) / np.maximum(totals * (totals - 1), 1)
+    say = (totals - 1).clip(0, _MOST_SAY)
+    return bool(say @ differing >= AIMLESS * say @ (1 - 1 / model.allowed.sum(axis=1)))
 
 
 def _habitual(model: CountModel) -> CountModel:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from protorefine.maths.mdp.finite_mdp import FiniteMDP
-from protorefine.maths.refinement.cover import behaviour_distances, farthest_first, profiles
+from protorefine.maths.refinement.cover import farthest_first, profiles
 
 KRYLOV_DEPTH = 8
 DAMPING = 0.05
@@ -27,10 +27,6 @@ class Prototypes(NamedTuple):
     tests: np.ndarray  # (S, k) the test functions Γ of that Eq. 6
     profiles: np.ndarray  # (K, A, 1 + k)
     radius: float
-
-    def distances_from(self, rewards: np.ndarray, expected: np.ndarray, gamma: float) -> np.ndarray:
-        """Eq. 6 from any one-step models, given as (n, A) rewards and (n, A, k) means of Γ."""
-        return behaviour_distances(profiles(rewards, expected, gamma), self.profiles)
 
 
 class Plan(NamedTuple):

@@ -77,10 +77,14 @@ def test_an_agent_saved_before_learning_learns_as_the_original(tmp_path):
 def test_resuming_repeats_and_goes_on_from_the_saved_random_state(agent, saved):
     def resumed(**changes):
         loaded = PrototypeLSPI.load(saved, "CartPole-v1", **changes)
-        return loaded.learn(30, reset_num_timesteps=False).transitions()
+        loaded.learn(30, reset_num_timesteps=False)
+        weights.append(loaded.linear_policy().action_weights)
+        return loaded.transitions()
 
+    weights = []
     data = resumed()
     assert_same_samples(data, resumed())
+    assert np.array_equal(*weights)
     assert_same_samples(data[:110], agent.transitions())
     assert not np.array_equal(data.observations[110], data.observations[0])
     original = PrototypeLSPI("CartPole-v1", seed=0, gamma=0.95).learn(110)

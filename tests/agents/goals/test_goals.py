@@ -7,10 +7,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from goal_envs import Point, limited, success_rate
+from gymnasium.spaces import Box, Dict
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from protorefine import PrototypeLSPI, Transitions
 from protorefine.agents.goals.function import find_goals
+from protorefine.agents.goals.method import goals_of
 from protorefine.agents.spaces.observations import ObservationCodec
 
 SHORT = partial(limited, steps=25)
@@ -174,3 +176,32 @@ def test_an_unusable_reward_function_is_named_and_done_without(env, cause):
         agent = PrototypeLSPI(env, seed=0).learn(30)
     assert str(caught[0].message) in agent.diagnose()
     assert agent.last_fit.samples == 30
+
+
+def test_thinning_does_not_blame_a_new_function_for_old_rewards():
+    agent = PrototypeLSPI(SHORT(radius=0.1), seed=0, max_samples=150).learn(150)
+    agent.set_env(SHORT(radius=1.0))
+    assert goals_of(agent.learn(60)._learner.policy) is not None
+
+
+class Tiles(Point):
+    def __init__(self):
+        super().__init__(dims=1)
+        self.observation_space = Dict(
+            {key: Box(-10, 10, (1,), int) for key in self.observation_space}
+        )
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -1.0 * (achieved_goal != desired_goal).any(axis=-1)
+
+    def observe(self):
+        return {key: np.rint(10 * part).astype(int) for key, part in super().observe().items()}
+
+    def step(self, action):
+        seen = super().step(action)[0]
+        return seen, self.compute_reward(seen["achieved_goal"], seen["desired_goal"], {}), 0, 0, {}
+
+
+def test_whole_number_goals_are_used_with_continuous_actions():
+    agent = PrototypeLSPI(gym.wrappers.TimeLimit(Tiles(), 20), seed=0).learn(60)
+    assert goals_of(agent._learner.policy) is not None

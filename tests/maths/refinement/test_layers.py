@@ -98,7 +98,6 @@ def test_a_plans_prototypes_are_a_cover_under_its_own_tests():
     distances = equation_6(mdp.rewards, expected, 0.9)[:, found.states]
     assert found.states[0] == 39 and len(set(found.states)) == 8
     assert np.allclose(found.distances, distances)
-    assert np.allclose(found.distances_from(mdp.rewards, expected, 0.9), distances)
     assert found.radius == pytest.approx(distances.min(axis=1).max())
 
 
