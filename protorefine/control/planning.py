@@ -12,7 +12,7 @@ from protorefine.control.protocols import Outcome, Request
 from protorefine.control.refinement import Outputs, refine
 from protorefine.control.rollouts import Bounds, Simulator
 from protorefine.control.starts import Starts
-from protorefine.control.tuning import TUNING
+from protorefine.control.tuning import TUNING, Tuning
 from protorefine.data.samples import Samples
 from protorefine.maths.linear.returns import regress
 from protorefine.models.actions import best_allowed
@@ -32,7 +32,7 @@ def plan(
     previous: RolloutPolicy | None,
     rng: np.random.Generator,
 ) -> tuple[RolloutPolicy, Outcome]:
-    tuning, informed = TUNING[model.kind].at(len(samples)), not samples.uninformative(model.layout)
+    tuning, informed = tuned(model, samples), not samples.uninformative(model.layout)
     simulator = Simulator(model, Bounds.of(samples, model.gamma, model.forfeit), tuning)
     starts = Starts(model, samples, tuning, rng)
 
@@ -63,6 +63,22 @@ def plan(
     policy = RolloutPolicy(model, linear, simulator.bounds, request, int(depth), tuning.reach)
     sizes = policy.n_states, sum(map(len, linear.prototypes)), len(linear.prototypes)
     return policy, Outcome(*sizes, solved.converged, radius, solved.residual, 0.0)
+
+
+def tuned(model: ContinuousModel, samples: Samples) -> Tuning:
+    """For this kind of model, so many samples, and the strength of continuous actions."""
+    tuning = TUNING[model.kind].at(len(samples))
+    if not model.actions.continuous:
+        return tuning
+    some = samples[:: 1 + len(samples) // 200]
+    actions = model.actions.around(some.actions, tuning.probe)
+    points = model.coordinates(some.observations).repeat(actions.shape[1], axis=0)
+    reached = model.forecast(points, np.vstack(actions)).next_points @ model.metric
+    moves, pushes = (
+        np.linalg.norm(np.subtract(*np.split(part, 2, axis=1)), axis=2)
+        for part in (reached.reshape(*actions.shape[:2], -1), actions)
+    )
+    return tuning.gentler(float(np.median(moves / np.maximum(pushes, 1e-9))))
 
 
 def from_best(weights: np.ndarray, table: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:

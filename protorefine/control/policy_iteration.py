@@ -96,7 +96,7 @@ def _actor_steps(
             targets = advantages(slopes, np.zeros(slopes.shape, bool))
             return table, shares, tuning.greedy_step * pace * (targets - wishes)
     else:
-        actions = model.actions.around(wishes)
+        actions = model.actions.around(wishes, tuning.probe)
         rewards, ahead = model.backup(points, actions, values)
         q_values = rewards + ahead[..., 0]
         if not model.actions.continuous:

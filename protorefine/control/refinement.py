@@ -50,9 +50,9 @@ def refine(
         projection = np.eye(table.shape[1], rank, -1) @ stretch
         if refined:
             tests = _fitted(features, regress(table, known))
-            weights = regress(
-                table[some], _signatures(model, points[some], known[some], tests, rng), 1e-5
-            )
+            actions = model.actions.around(known[some, 1:], tuning.probe)
+            signatures = _signatures(model, points[some], actions, tests, rng)
+            weights = regress(table[some], signatures, 1e-5)
             projection = np.hstack([projection, weights / _spread(table @ weights)])
         projection[0] -= table.mean(axis=0) @ projection  # near the origin, squares stay exact
         places = table @ projection
@@ -67,7 +67,7 @@ def refine(
 def _signatures(
     model: ContinuousModel,
     points: np.ndarray,
-    known: np.ndarray,
+    actions: np.ndarray,
     tests: Outputs,
     rng: np.random.Generator,
 ) -> np.ndarray:
@@ -75,7 +75,6 @@ def _signatures(
 
     The level of the first, its differences between actions, and the second count equally.
     """
-    actions = model.actions.around(known[:, 1:])
     if actions.shape[1] > _MAX_PROBES:
         actions = actions[:, rng.permutation(actions.shape[1])[:_MAX_PROBES]]
     rewards, ahead = model.backup(points, actions, tests)

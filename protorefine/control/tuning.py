@@ -1,7 +1,7 @@
 """The planner's tuned numbers, each with its reason. Actions are in half-ranges."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Tuning:
     critic_step: float = 0.35  # less than 1 averages over rounds
     # Actor. A greedy leap on sampled values often ruins a policy.
     greedy_step: float = 0.5  # toward the advantages of finite actions
+    probe: float = 0.3  # up and down a continuous action, to see past the ripples of values
     actor_step: float = 0.4  # along the gradient, for continuous ones
     settling: float = 0.0  # the power of the cooling that this step shares
     overshoot: float = 0.4  # past an action's limit, so that smooth features can hold it there
@@ -38,6 +39,15 @@ class Tuning:
     # Lookahead
     lookahead: int = 4
     reach: float = 0.5  # the most that it may move a continuous action
+    # How far a half-range of action moves the state in a step, in the metric, at most. For a stronger
+    # action all of its steps and noise shrink, or rollouts would be thrown about.
+    authority: float = 0.4
+
+    def gentler(self, authority: float) -> Self:
+        share = self.authority / authority if authority > self.authority else 1.0
+        names = "noise", "probe", "actor_step", "reach"
+        shrunk: dict[str, Any] = {name: share * getattr(self, name) for name in names}
+        return replace(self, **shrunk)
 
     def at(self, n_samples: int) -> Self:
         share = min(max(self.warm / n_samples, self.cooling), 1.0)
@@ -77,5 +87,6 @@ TUNING = {
         overshoot=0.1,
         shrink=0.01,
         lookahead=0,
+        authority=float("inf"),  # a gait needs strong pushes
     ),
 }

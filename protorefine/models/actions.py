@@ -7,7 +7,6 @@ import numpy as np
 from protorefine.data.samples import Layout
 
 MAX_GRID_AXES = 4  # three levels on more would make hundreds of columns
-_PROBE = 0.3  # half-ranges: far enough to see past the ripples of fitted values
 _MARGIN = 0.1  # of the range sampled, so that random actions reach the space's bounds
 
 
@@ -48,11 +47,11 @@ class Actions:
         """Inputs for regression, in which different actions lie about 2 apart."""
         return actions if self.continuous else self.grid_codes[self.cells(actions)]
 
-    def around(self, wishes: np.ndarray) -> np.ndarray:
+    def around(self, wishes: np.ndarray, step: float) -> np.ndarray:
         """(n, m, k) actions to compare: all finite ones, or a step up each axis and then down."""
         if not self.continuous:
             return self.grid[None].repeat(len(wishes), axis=0)
-        steps = _PROBE * np.eye(wishes.shape[1])
+        steps = step * np.eye(wishes.shape[1])
         return (wishes.clip(*self.limits)[:, None] + np.vstack([steps, -steps])).clip(*self.limits)
 
     def with_each(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

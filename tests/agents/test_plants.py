@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.wrappers import FrameStackObservation
-from plants import Integrator, Peak
+from plants import Coil, Integrator, Peak
 
 from protorefine import PrototypeLSPI
 from protorefine.agents.history import _familiar
@@ -111,3 +111,9 @@ def test_the_length_of_a_step_leaves_no_ripple_in_the_policy():
         x = np.linspace(0.3, 0.8, 26)[:, None]
         assert env.regret(agent) < 2.5
         assert (agent.predict(x)[0] < 0).all() and (agent.predict(-x)[0] > 0).all()
+
+
+def test_an_action_that_is_far_too_strong_is_used_gently():
+    agents = (PrototypeLSPI(Coil(), seed=seed, gamma=0.9).learn(1000) for seed in range(3))
+    returns = [run_episodes(agent, [Coil() for _ in range(5)], range(5)).mean for agent in agents]
+    assert np.median(returns) > -1  # the best is 0, and no voltage at all gives about -7

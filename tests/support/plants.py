@@ -52,3 +52,21 @@ class Peak(gym.Env):
 
     def step(self, action):
         return np.zeros(1), np.exp(-((action - self.top) ** 2).sum() / self.width), True, False, {}
+
+
+class Coil(gym.Env):
+    """A current that follows a drifting set-point. Full voltage would trip it in one step."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (2,), float), Box(-1, 1, (1,), float)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.steps = self.np_random.uniform(-0.5, 0.5, 2), 0
+        return self.x, {}
+
+    def step(self, action):
+        (current, wanted), self.steps = self.x, self.steps + 1
+        current = 0.9 * current + 3 * action.item()
+        self.x = np.array([current, 0.95 * wanted + 0.05 * self.np_random.normal()])
+        tripped = abs(current) > 1
+        return self.x, -20.0 if tripped else -abs(current - wanted), tripped, self.steps == 50, {}

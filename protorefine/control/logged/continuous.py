@@ -14,12 +14,11 @@ from protorefine.control.linear import Linear
 from protorefine.control.logged.imitation import Imitation, imitate
 from protorefine.control.logged.report import AIMLESS, LogReport, halves
 from protorefine.control.logged.trial import Trial, with_strays
-from protorefine.control.planning import from_best
+from protorefine.control.planning import from_best, tuned
 from protorefine.control.policy import RolloutPolicy
 from protorefine.control.policy_iteration import iterate_policy
 from protorefine.control.rollouts import Simulator
 from protorefine.control.starts import Starts
-from protorefine.control.tuning import TUNING
 from protorefine.data.samples import Samples
 from protorefine.maths.linear.returns import regress
 from protorefine.models.continuous import ContinuousModel
@@ -99,7 +98,7 @@ def _evaluated(
     plan: RolloutPolicy, linear: Linear, samples: Samples, rng: np.random.Generator
 ) -> RolloutPolicy:
     """With its own critic, and no lookahead, which would leave the log again."""
-    model, tuning = plan.model, TUNING[plan.kind].at(len(samples))
+    model, tuning = plan.model, tuned(plan.model, samples)
     tuning = replace(tuning, greedy_step=0.0, actor_step=0.0, overshoot=np.inf)
     simulator, starts = Simulator(model, plan.bounds, tuning), Starts(model, samples, tuning, rng)
     points, weights = starts(10 * len(linear.weights), rng), linear.weights.copy()

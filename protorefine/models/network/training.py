@@ -62,8 +62,9 @@ def fit_network_model(
         motion, reward, None, walls, flags, mean, scale, units, noise, usual, bounds, last
     )
     if ended.any():
-        # Endings are learned from the predicted state, which is all that a rollout has.
-        guess = ensemble.forecast(data.points, data.codes).next_points
+        # Endings are learned from imagined states, which are all that a rollout has. Without their
+        # noise, plans would steer by differences that the model cannot really predict.
+        guess = ensemble.draw(data.points, data.codes, ensemble.chance(len(ended), rng)).next_points
         steps = np.hstack([guess, (guess - data.points) / units])
         walled = walls.depths(data.next_points) > 0
         ensemble = ensemble._replace(ending=_fit_ending(steps, ended, walled, extra, ending, rng))
