@@ -39,5 +39,9 @@ def searched_actor(
     for step in _STEPS:
         moves = step * np.vstack([0 * axes[0], axes, -axes])
         best = best_of((best[:, None] + moves).clip(*model.action_limits))
-    actor = regress(linear.basis(points), best)
-    return linear._replace(weights=np.hstack([linear.weights[:, :1], actor]))
+    actor = regress(table := linear.basis(points), best)
+    # A few far-off answers can spoil the fit everywhere, so it must prove better than the old one.
+    options = np.stack([table @ actor, table @ linear.weights[:, 1:]], axis=1)
+    new, old = np.add(*backup(points, options.clip(*model.action_limits))).mean(axis=0)
+    searched = linear._replace(weights=np.hstack([linear.weights[:, :1], actor]))
+    return searched if new >= old else None

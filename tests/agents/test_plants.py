@@ -113,7 +113,7 @@ def test_the_length_of_a_step_leaves_no_ripple_in_the_policy():
         assert (agent.predict(x)[0] < 0).all() and (agent.predict(-x)[0] > 0).all()
 
 
-def test_an_action_that_is_far_too_strong_is_used_gently():
-    agents = (PrototypeLSPI(Coil(), seed=seed, gamma=0.9).learn(1000) for seed in range(3))
-    returns = [run_episodes(agent, [Coil() for _ in range(5)], range(5)).mean for agent in agents]
-    assert np.median(returns) > -1  # the best is 0, and no voltage at all gives about -7
+@pytest.mark.parametrize("seed", range(2))
+def test_an_action_that_is_far_too_strong_is_used_gently(seed):
+    agent = PrototypeLSPI(Coil(), seed=seed, gamma=0.9).learn(1000)
+    assert run_episodes(agent, [Coil() for _ in range(5)], range(5)).mean > -1  # the best is 0
