@@ -86,6 +86,7 @@ harder() {
 sb3() {
   local until=(-n 120000 --stop-at-target)
   compare --algos ppo --seeds 10 "${until[@]}" --env CartPole-v1 "$noisy_cartpole" Acrobot-v1
+  compare --algos a2c --seeds 10 "${until[@]}" --env Acrobot-v1
   compare --algos ppo --seeds 3 "${until[@]}" --env FrozenLake-v1 Taxi-v4
   compare --algos sac --seeds 3 "${until[@]}" --env Pendulum-v1 "$noisy_pendulum"
   compare --algos dqn --seeds 3 "${until[@]}" --env MountainCar-v0 LunarLander-v3

@@ -73,7 +73,7 @@ def tuned(model: ContinuousModel, samples: Samples) -> Tuning:
     some = samples[:: 1 + len(samples) // 200]
     actions = model.actions.around(some.actions, tuning.probe)
     points = model.coordinates(some.observations).repeat(actions.shape[1], axis=0)
-    reached = model.forecast(points, np.vstack(actions)).next_points @ model.metric
+    reached = model.forecast(points, np.concatenate(actions)).next_points @ model.metric
     moves, pushes = (
         np.linalg.norm(np.subtract(*np.split(part, 2, axis=1)), axis=2)
         for part in (reached.reshape(*actions.shape[:2], -1), actions)
@@ -120,7 +120,7 @@ def _swept(simulator: Simulator, known: Outputs, most: int, rng: np.random.Gener
         drawn = rng.uniform(*model.action_limits, (len(own), _DRAWN_ACTIONS, own.shape[2]))
         options = np.hstack([options, own, drawn])
         allowed = np.ones(options.shape[:2], bool)
-    steps = finite.steps_of(finite.points.repeat(options.shape[1], axis=0), np.vstack(options))
+    steps = finite.steps_of(finite.points.repeat(options.shape[1], axis=0), np.concatenate(options))
     values, steps = outputs[:, 0].copy(), scales.pessimistic(steps)
     steps.sweep(allowed, model.gamma, values, 0.01 * scales.scale)
     q_values = steps.backup(values, model.gamma).reshape(allowed.shape)

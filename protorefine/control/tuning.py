@@ -39,7 +39,7 @@ class Tuning:
     # Lookahead
     lookahead: int = 4
     reach: float = 0.5  # the most that it may move a continuous action
-    # How far a half-range of action moves the state in a step, in the metric, at most. For a stronger
+    # How far a half-range of action may move the state in a step, in the metric. For a stronger
     # action all of its steps and noise shrink, or rollouts would be thrown about.
     authority: float = 0.4
 
