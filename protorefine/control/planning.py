@@ -117,7 +117,8 @@ def _swept(simulator: Simulator, known: Outputs, most: int, rng: np.random.Gener
     options = np.tile(model.actions.grid, (len(outputs), 1, 1))
     if model.actions.continuous:  # with three levels alone, values would ripple at a step's length
         own = outputs[:, None, 1:].clip(*model.action_limits)
-        drawn = rng.uniform(*model.action_limits, (len(own), _DRAWN_ACTIONS, own.shape[2]))
+        low, high = model.action_limits
+        drawn = rng.uniform(low, high, (len(own), _DRAWN_ACTIONS, len(low)))
         options = np.hstack([options, own, drawn])
         allowed = np.ones(options.shape[:2], bool)
     steps = finite.steps_of(finite.points.repeat(options.shape[1], axis=0), np.concatenate(options))

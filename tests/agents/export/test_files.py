@@ -255,7 +255,7 @@ def test_a_failed_export_leaves_the_old_file(cases, tmp_path, monkeypatch):
 
     policy, names = cases("Pendulum").policy, ["old.onnx", "old.py", "old.txt"]
     for name in names:
-        (tmp_path / name).write_text("old")
+        (tmp_path / name).write_text(old := "# exported by protorefine")
     with pytest.raises(ValueError, match=r"old\.txt.*\.onnx or \.py"):
         policy.export(tmp_path / "old.txt")
     with pytest.raises(ValueError, match="finitely many actions"):
@@ -266,9 +266,7 @@ def test_a_failed_export_leaves_the_old_file(cases, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match=r"No space.*old\.py"):
         policy.export(tmp_path / "old.py")
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(
-        names, "old"
-    )
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(names, old)
 
 
 def test_the_corridor_worked_by_hand(tmp_path):
