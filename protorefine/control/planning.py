@@ -68,7 +68,7 @@ def plan(
 def tuned(model: ContinuousModel, samples: Samples) -> Tuning:
     """For this kind of model, so many samples, and the strength of continuous actions."""
     tuning = TUNING[model.kind].at(len(samples))
-    if not model.actions.continuous:
+    if not model.actions.continuous or np.isinf(tuning.authority):
         return tuning
     some = samples[:: 1 + len(samples) // 200]
     actions = model.actions.around(some.actions, tuning.probe)

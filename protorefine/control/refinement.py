@@ -45,12 +45,12 @@ def refine(
     refined = request.basis in ("refined", "prototypes")
     layers = _LAYERS if refined else 1
     some = rng.permutation(len(points))[: max(_SIGNATURES_PER_FEATURE * count, 300)]
+    actions = model.actions.around(known[some, 1:], tuning.probe)
     for _ in range(layers):
         table = features(points)
         projection = np.eye(table.shape[1], rank, -1) @ stretch
         if refined:
             tests = _fitted(features, regress(table, known))
-            actions = model.actions.around(known[some, 1:], tuning.probe)
             signatures = _signatures(model, points[some], actions, tests, rng)
             weights = regress(table[some], signatures, 1e-5)
             projection = np.hstack([projection, weights / _spread(table @ weights)])
