@@ -55,8 +55,8 @@ def order_up_to(stock):
 
 
 @cache
-def of_stock_rule():
-    rng = np.random.default_rng(0)
+def of_stock_rule(seed=0):
+    rng = np.random.default_rng(seed)
     stock = rng.integers(6, size=(300, 2)).astype(float)
     data = one_step(stock, order_up_to(stock), rng.normal(size=300))
     return fitted(data, Box(0, 9, (2,), np.float64), Discrete(8), model="kernel")
@@ -85,9 +85,10 @@ def test_more_noise_vouches_for_more():
     assert 0 < little.step < much.step and little.supported < much.supported
 
 
-def test_a_rule_for_amounts_is_followed_exactly_and_no_untried_action_is_taken():
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rule_for_amounts_is_followed_exactly_and_no_untried_action_is_taken(seed):
     stock = np.array(np.divmod(np.arange(100), 10), float).T
-    assert np.array_equal(of_stock_rule().predict(stock)[0], order_up_to(stock))
+    assert np.array_equal(of_stock_rule(seed).predict(stock)[0], order_up_to(stock))
 
 
 def test_a_rule_that_is_not_linear_is_followed():

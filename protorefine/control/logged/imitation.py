@@ -67,11 +67,12 @@ def _encodings(actions: Actions, taken: np.ndarray) -> Iterator[tuple[np.ndarray
         readout[:, used] = scores
         return readout
 
-    yield 2.0 * (taken == used) - 1, among_all(np.eye(len(used) + 1, len(used), -1))
     if len(used) > 2:
         # Finite actions are often amounts. The level l nearest to y has the most of ly - l²/2.
+        # They come first, so as to win a tie: one column strays less off the log than many.
         levels = np.interp(used, used[[0, -1]], [-1, 1])
         yield levels[used.searchsorted(taken)], among_all(np.array([-(levels**2) / 2, levels]))
+    yield 2.0 * (taken == used) - 1, among_all(np.eye(len(used) + 1, len(used), -1))
 
 
 def _linear(
