@@ -40,6 +40,7 @@ class NoveltyExplorer(NoisyExplorer):
         self._curious, self._steps_left = False, 0
 
     def add(self, samples: Samples) -> None:
+        super().add(samples)
         ended = samples.terminated[0] or samples.truncated[0]
         self._steps_left = 0 if ended else self._steps_left - 1
 

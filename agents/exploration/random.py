@@ -54,7 +54,9 @@ class NoisyExplorer:
         self._held, self._drift = HeldActions(policy.model.actions, habits, 0, 0), np.zeros((0, 0))
 
     def add(self, samples: Samples) -> None:
-        pass
+        ended = samples.terminated | samples.truncated
+        # An environment that only resets gives no sample, and the rows then name none for sure.
+        self._held.release(ended if len(ended) == len(self._held) else ended.any())
 
     def act(
         self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator
@@ -67,19 +69,18 @@ class NoisyExplorer:
         at_random, held = self._held.step(embeddings, masks, rng)
         if at_random.all():
             return held.copy()
-        return np.where(at_random[:, None], held, self._planned(observations, masks, rng))
+        planned = self._planned(observations, masks, rng)
+        if self._drift.size:
+            # Independent noise would mostly cancel before a slow system had moved.
+            self._drift = 0.5 * self._drift + np.sqrt(0.75) * rng.normal(size=self._drift.shape)
+            planned = (planned + self._habits.noise * self._drift).clip(-1, 1)
+        return np.where(at_random[:, None], held, planned)
 
     def _planned(
         self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator
     ) -> np.ndarray:
-        if not self._drift.size:
-            # Cheaper than looking further ahead, and its slips are informative.
-            return self._policy.act(observations, masks, 1)
-        # Independent noise would mostly cancel before a slow system had moved.
-        self._drift = 0.5 * self._drift + np.sqrt(0.75) * rng.normal(size=self._drift.shape)
-        return (self._policy.act(observations, masks, 0) + self._habits.noise * self._drift).clip(
-            -1, 1
-        )
+        # Cheaper than looking further ahead, and its slips are informative.
+        return self._policy.act(observations, masks, 0 if self._drift.size else 1)
 
 
 class HeldActions:
@@ -99,6 +100,10 @@ class HeldActions:
 
     def __len__(self) -> int:
         return len(self._held)
+
+    def release(self, ended: np.ndarray | np.bool) -> None:
+        """The next episode may start where the hold did, and would only repeat it."""
+        self._steps_left *= ~ended
 
     def step(
         self, embeddings: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator

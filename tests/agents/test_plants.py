@@ -97,8 +97,15 @@ def test_forgotten_rewards_give_way_at_once_and_without_a_warning(saved):
     assert len(agent.transitions()) == 500
 
 
-def test_a_change_in_the_last_reward_is_followed():
-    agent = PrototypeLSPI(env := Peak(np.array([2.0]), 4.0), seed=0).learn(400)
+def test_one_step_episodes_do_not_repeat_an_action():
+    actions = PrototypeLSPI(Peak(np.array([2.0]), 4.0), seed=0).learn(400).transitions().actions
+    inside = actions[np.abs(actions) < 5]  # noise past a limit is clipped
+    assert len(np.unique(inside)) == len(inside) > 300
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_change_in_the_last_reward_is_followed(seed):
+    agent = PrototypeLSPI(env := Peak(np.array([2.0]), 4.0), seed=seed).learn(400)
     env.top = np.array([-2.0])
     with pytest.warns(UserWarning, match="The rewards have changed"):
         agent.learn(400)
