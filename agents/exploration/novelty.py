@@ -1,6 +1,6 @@
 """Behaviour while learning: follow a plan in which the unknown is worth more than anything known.
 
-Each step leaks a little probability to an optimistic value, in proportion to its novelty. With
+Each step leaks a little probability to an optimistic value, the more the farther out it is. With
 no reward in sight the plan heads for the frontier; as data fills in, it turns to the rewards.
 """
 
@@ -15,9 +15,9 @@ from protorefine.models.actions import best_allowed
 from protorefine.models.steps import Steps
 
 _CURIOSITY = 0.03  # the most that a step leaks
-_GAP_WEIGHT = 0.1  # of the squared distance to the nearest samples
-_OUTLYING_WEIGHT = 0.03  # of that to their mean: goals tend to lie past the edge, not in a hole
-_GAMMA = 0.97  # a model is poor far from its data, so the curious plan looks less far ahead
+# The squared distance from the samples' mean at which it leaks half of that. Goals tend to lie
+# past the edge of the data, not in its holes.
+_FAR = 33.0
 _HABITS = Habits(noise=0.15, share=0.05, reach=0.2)
 _STRETCH = 200  # steps
 _CURIOUS_STEPS = 600  # the share of curious stretches is this over the steps taken
@@ -29,7 +29,7 @@ class NoveltyExplorer(NoisyExplorer):
 
     def __init__(self, policy: RolloutPolicy, samples: Samples, seen: int) -> None:
         super().__init__(policy, _HABITS)
-        self._gamma = min(policy.model.gamma, _GAMMA)
+        self._gamma = policy.model.gamma
         self._scale, horizon = np.abs(samples.rewards).mean() or 1.0, 1 / (1 - self._gamma)
         best = (np.where(samples.terminated, 1, horizon) * samples.rewards).max()
         self._v_max = best + self._scale * horizon
@@ -61,13 +61,11 @@ class NoveltyExplorer(NoisyExplorer):
         if self._flat_reward is not None:
             steps = steps._replace(rewards=np.full_like(steps.rewards, self._flat_reward))
         outlying = ((points @ model.metric) ** 2).sum(axis=1).repeat(len(model.actions))
-        gaps = _GAP_WEIGHT * steps.novelty / (1.01 - steps.novelty) + _OUTLYING_WEIGHT * outlying
-        return steps.leaking(_CURIOSITY * gaps / (1 + gaps), self._v_max)
+        return steps.leaking(_CURIOSITY * outlying / (outlying + _FAR), self._v_max)
 
     @cached_property
     def _values(self) -> np.ndarray:
         finite, linear = self._policy.discretised, self._policy.linear
         values = linear.basis(finite.points) @ linear.value_weights
-        values *= (1 - finite.model.gamma) / (1 - self._gamma)
         self._leaking(finite.points).sweep(finite.allowed, self._gamma, values, 0.01 * self._scale)
         return values
