@@ -8,9 +8,6 @@ from protorefine.data.samples import Layout
 
 MAX_LABELS = 32  # a label with more values than this is read as a number, to bound the width
 _MARGIN = 0.5
-_CLOSE = 0.15  # the quantile of the gaps between pairs that lies within a cluster
-_NORMAL_CLOSE = 0.27  # that quantile under a normal law, in deviations
-_MOST_SHARPENED = 5.0
 _FARTHEST = 1e6  # in standard deviations; keeps the squares of wild inputs finite
 
 
@@ -68,23 +65,6 @@ def fit_coordinates(layout: Layout, observations: np.ndarray) -> Coordinates:
         (high - mean) / scale,
         observations[0].copy(),
     )
-
-
-def sharpened(
-    coordinates: Coordinates, observations: np.ndarray, rng: np.random.Generator
-) -> Coordinates:
-    """With finer units where the values lie in clusters, against the median coordinate's.
-
-    A spell upside down inflates an angle's deviation, and hides the differences that keep a
-    balance. The gaps between close pairs do not grow with it (Rousseeuw and Croux's Qn).
-    """
-    gaps = np.abs(np.subtract(*(coordinates(rng.choice(observations, 10_000)) for _ in range(2))))
-    # Ties are left out, or a flag or a whole number would seem infinitely fine.
-    close = np.array([np.quantile(g[g > 0], _CLOSE) if g.any() else 1.0 for g in gaps.T])
-    # Flags would raise the median above what any smooth spread has.
-    gains = np.clip(min(np.median(close), _NORMAL_CLOSE) / close, 1, _MOST_SHARPENED)
-    scale, low, high = coordinates.scale / gains, coordinates.low * gains, coordinates.high * gains
-    return coordinates._replace(scale=scale, low=low, high=high)
 
 
 def _columns(observations: np.ndarray, sources: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import optax
 
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.actions import Actions, sampled_limits
-from protorefine.models.coordinates import fit_coordinates, sharpened
+from protorefine.models.coordinates import fit_coordinates
 from protorefine.models.network.descent import CHUNK, Schedule, new_networks, trained
 from protorefine.models.network.model import LOG_ODDS, Ensemble, NetworkModel, Networks
 from protorefine.models.network.walls import Walls
@@ -33,7 +33,7 @@ def fit_network_model(
 ) -> NetworkModel:
     limits, ended = sampled_limits(samples.actions), samples.terminated
     seen = np.vstack([samples.observations, samples.next_observations])
-    coordinates = sharpened(fit_coordinates(layout, seen), seen, rng)
+    coordinates = fit_coordinates(layout, seen)
     data = standardised(coordinates, Actions(layout, limits), samples)
     inputs, changes = np.hstack([data.points, data.codes]), data.next_points - data.points
     # An ending's own reward follows another law, so the step before stands in for it.
