@@ -27,7 +27,9 @@ class Bounds(NamedTuple):
         last = samples.rewards[samples.terminated] - forfeit
         going = samples.rewards[~samples.terminated] / (1 - gamma)
         sums = np.append(going, 0 * last)
-        floor = last.min(initial=going.mean() if len(going) else np.inf)
+        # A mishap undoes all progress. The mean alone rises with the policy, and ceases to deter.
+        first = going[samples.starts[~samples.terminated]]
+        floor = min([*last, *(part.mean() for part in (going, first) if len(part))])
         return cls(sums.min() + last.min(initial=0), sums.max() + last.max(initial=0), floor)
 
     def scales(self, gamma: float) -> Scales:
