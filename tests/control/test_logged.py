@@ -16,9 +16,9 @@ GAMMA, LENGTH = 0.9, 15
 NEW = np.linspace(-0.8, 0.8, 41)[:, None]
 
 
-def fitted(data, observation_space=LINE, action_space=PUSH, **settings):
+def fitted(data, observation_space=LINE, action_space=PUSH, seed=0, **settings):
     spaces = {"observation_space": observation_space, "action_space": action_space}
-    return PrototypeLSPI(**spaces, gamma=GAMMA, seed=0, max_states=64, **settings).fit(data)
+    return PrototypeLSPI(**spaces, gamma=GAMMA, seed=seed, max_states=64, **settings).fit(data)
 
 
 def episodes(controller, count):
@@ -42,8 +42,8 @@ def sluggish(noise):
 
 
 @cache
-def of_sluggish(noise):
-    return fitted(Transitions(*map(np.concatenate, episodes(sluggish(noise), 30))))
+def of_sluggish(noise, seed=0):
+    return fitted(Transitions(*map(np.concatenate, episodes(sluggish(noise), 30))), seed=seed)
 
 
 def one_step(seen, actions, rewards, *masks):
@@ -81,8 +81,9 @@ def test_noise_lets_it_improve_by_about_what_is_reported(noise):
 
 
 def test_more_noise_vouches_for_more():
-    little, much = (of_sluggish(noise).last_fit.log for noise in (0.1, 0.5))
-    assert 0 < little.step < much.step and little.supported < much.supported
+    logs = [[of_sluggish(noise, seed).last_fit.log for seed in range(3)] for noise in (0.1, 0.5)]
+    little, much = np.median([[(log.step, log.supported) for log in row] for row in logs], axis=1)
+    assert (little > 0).all() and (little < much).all()
 
 
 @pytest.mark.parametrize("seed", range(4))
