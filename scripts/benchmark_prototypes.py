@@ -1,111 +1,113 @@
-"""What refinement adds: the linear policy's return on three kinds of features, at three sizes.
+"""What prototypes add: `basis="refined"` against `"tabular"`, fitted to the same random steps.
 
-    python scripts/benchmark_prototypes.py -o runs.jsonl
-    python scripts/benchmark_prototypes.py --report runs.jsonl --plot features.png
-
-Each run learns online, and scores the mean of 20 fixed episodes (five where they are 1,000 steps
-long) after three quarters of its steps and after all of them.
+The tasks are those where one value function should say too little to learn a metric from. Each has
+eight noise channels.
 """
 
 import argparse
-import itertools
-import json
-from pathlib import Path
-from typing import Any
-from unittest import mock
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from benchmark_engine import TASKS
-from matplotlib.figure import Figure
+from benchmark_logged_data import TEST_SEEDS, recorded
+from scipy.stats import t as student
 from threadpoolctl import threadpool_limits
 
 from protorefine import PrototypeLSPI
 from protorefine.agents.runner.evaluation import run_episodes
-from protorefine.control.tuning import Tuning
+from protorefine.cli.options import at_least
+from protorefine.envs.noise import NoiseChannels
 from protorefine.experiments.table import Table
 
-# About the steps in which the default agent has learned each.
-STEPS = {
-    "Pendulum-v1": 300,
-    "Acrobot-v1": 1600,
-    "MountainCar-v0": 2000,
-    "protorefine/NoisyCartPole-v0": 400,
-    "protorefine/RotatedNoisyPendulum-v0": 1000,
-    "InvertedDoublePendulum-v5": 2000,
-}
-KINDS: dict[str, dict[str, Any]] = {
-    "Prototype layers": {},
-    "RBFs, learned metric": {"basis": "rbf"},
-    "Plain RBFs": {"basis": "rbf", "learn_metric": False},
-}
-SIZES = 64, 128, 384
+Reward = Callable[[np.ndarray], np.ndarray]  # of the observation that a step leads to
+
+BASES = ("refined", "tabular")
+FIELD_STEPS = 40
+SOURCES = np.array([(0.2, 0.2), (0.8, 0.3), (0.3, 0.8)])
 
 
-def run(task: str, kind: str, size: int, seed: int) -> dict[str, Any]:
-    envs = [gym.make(task) for _ in range(1 + TASKS[task].episodes)]
-    agent, scores = PrototypeLSPI(envs.pop(), seed=seed, **KINDS[kind]), []
-    # The agent would otherwise let the number grow with its samples.
-    with mock.patch.object(Tuning, "features", return_value=size):
-        for steps in (3 * STEPS[task] // 4, STEPS[task]):
-            agent.learn(steps - agent.num_timesteps, reset_num_timesteps=False)
-            episodes = range(10_000, 10_000 + len(envs))
-            scores.append(run_episodes(agent.linear_policy(), envs, episodes).mean)
-    return {"task": task, "kind": kind, "size": size, "seed": seed, "return": np.mean(scores)}
+def one_patch(observations: np.ndarray) -> np.ndarray:
+    return 1.0 * (np.linalg.norm(observations[..., :2] - SOURCES[1], axis=-1) < 0.15)
 
 
-def returns(runs: list[dict[str, Any]], *cell: object) -> list[float]:
-    return [run["return"] for run in runs if (run["task"], run["kind"], run["size"]) == cell]
+def three_sources(observations: np.ndarray) -> np.ndarray:
+    gaps = np.linalg.norm(observations[..., None, :2] - SOURCES, axis=-1)
+    return np.exp(-((gaps / 0.12) ** 2)) @ (1.0, 0.7, 0.4)
 
 
-def table(runs: list[dict[str, Any]], tasks: list[str]) -> Table:
-    """Medians over the seeds."""
-    rows = [
-        [task.rpartition("/")[2], size]
-        + [f"{np.median(returns(runs, task, kind, size)):,.0f}" for kind in KINDS]
-        for task, size in itertools.product(tasks, SIZES)
-    ]
-    return Table(["Task", "Features", *KINDS], rows)
+def westward(observations: np.ndarray) -> np.ndarray:
+    return -observations[..., 0]
 
 
-def figure(runs: list[dict[str, Any]], tasks: list[str]) -> Figure:
-    """A dot for each seed, and a line through the medians."""
-    lines = -(-len(tasks) // 3)
-    drawn = Figure(figsize=(10, 0.4 + 2.8 * lines), layout="constrained")
-    for index, task in enumerate(tasks):
-        ax = drawn.add_subplot(lines, 3, index + 1)
-        for shift, kind in enumerate(KINDS):
-            found = np.array([returns(runs, task, kind, size) for size in SIZES])
-            places = np.array(SIZES) * 1.06 ** (shift - 1)
-            ax.plot(places, np.median(found, axis=1), f"C{shift}", label=None if index else kind)
-            ax.plot(places, found, f"C{shift}.", alpha=0.5)
-        ax.set(xscale="log", xlabel="features", ylabel="" if index % 3 else "mean return")
-        ax.set_title(task.rpartition("/")[2], fontsize=11)
-        ax.set_xticks(SIZES, map(str, SIZES))
-        ax.minorticks_off()
-    drawn.legend(loc="outside lower center", ncols=len(KINDS), frameon=False)
-    return drawn
+class Repaid(gym.Wrapper):
+    """Another reward, and no ending."""
+
+    def __init__(self, env: gym.Env, reward: Reward) -> None:
+        super().__init__(env)
+        self._reward = reward
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        observation, _, _, truncated, info = self.env.step(action)
+        return observation, float(self._reward(observation)), False, truncated, info
+
+
+def field(reward: Reward, noise: float = 0.01) -> Callable[[], gym.Env]:
+    """Puddle world's square and moves, with another reward."""
+    settings: dict[str, Any] = {"noise": noise, "max_episode_steps": FIELD_STEPS}
+    return lambda: Repaid(NoiseChannels(gym.make("protorefine/PuddleWorld-v0", **settings)), reward)
+
+
+class Case(NamedTuple):
+    name: str
+    make: Callable[[], gym.Env]
+    steps: int
+    later_reward: Reward | None = None
+
+
+CASES = [
+    Case("Sparse reward", field(one_patch), 1000),
+    Case("Three sources", field(three_sources), 1000),
+    Case("Sparse reward, gusts", field(one_patch, 0.1), 1000),
+    Case("Three sources, gusts", field(three_sources, 0.1), 1000),
+    Case("Reward changed", field(westward), 1000, three_sources),
+    Case("Little data: CartPole", lambda: gym.make("protorefine/NoisyCartPole-v0"), 150),
+    Case("Little data: Pendulum", lambda: gym.make("protorefine/NoisyPendulum-v0"), 400),
+]
+
+
+def paired_returns(case: Case, seed: int) -> list[float]:
+    """The mean test return of each basis, from one log."""
+    env, later = case.make(), case.later_reward
+    env.action_space.seed(seed)
+    data = recorded(env, lambda _: env.action_space.sample(), case.steps, seed)
+    envs = [(field(later) if later else case.make)() for _ in TEST_SEEDS]
+    returns = []
+    for basis in BASES:
+        agent = PrototypeLSPI(env, basis=basis, seed=seed).fit(data)
+        if later:
+            agent.replan(reward=lambda held: later(held.next_observations))
+        returns.append(run_episodes(agent, envs, TEST_SEEDS).mean)
+    return returns
+
+
+def row(case: Case, seeds: range) -> tuple[str, ...]:
+    returns = np.array([paired_returns(case, seed) for seed in seeds])
+    gains = returns[:, 0] - returns[:, 1]
+    margin = student.ppf(0.975, len(gains) - 1) * gains.std(ddof=1) / np.sqrt(len(gains))
+    means = (f"{mean:.1f}" for mean in returns.mean(axis=0))
+    return case.name, f"{case.steps:,}", *means, f"{gains.mean():+.1f} ± {margin:.1f}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=STEPS, default=list(STEPS))
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("-o", "--output", type=Path, help="a file to append each run to")
-    parser.add_argument("--report", type=Path, help="read the runs from such a file")
-    parser.add_argument("--plot", type=Path, help="a picture to write")
+    parser.add_argument("--seeds", type=at_least(2), default=12, help="logs of each task")
+    parser.add_argument("--seed", type=at_least(0), default=0, help="the first")
     args = parser.parse_args()
-    runs = [json.loads(line) for line in args.report.open()] if args.report else []
-    jobs = [] if args.report else itertools.product(args.tasks, KINDS, SIZES, range(args.seeds))
+    seeds = range(args.seed, args.seed + args.seeds)
     with threadpool_limits(1):
-        for job in jobs:
-            runs.append(run(*job))
-            if args.output:
-                with args.output.open("a") as file:
-                    print(json.dumps(runs[-1]), file=file)
-    table(runs, args.tasks).print_markdown()
-    if args.plot:
-        figure(runs, args.tasks).savefig(args.plot, dpi=90)
+        rows = [row(case, seeds) for case in CASES]
+    Table(("Task", "Steps", *BASES, "Gain, with 95% margin"), rows).print_markdown()
 
 
 if __name__ == "__main__":
