@@ -7,6 +7,8 @@ import numpy as np
 from protorefine.agents.goals.method import with_goals, world_of
 from protorefine.agents.methods import METHODS, Fitted
 from protorefine.agents.settings import Settings
+from protorefine.control.averaging import averaged
+from protorefine.control.policy import RolloutPolicy
 from protorefine.control.protocols import Outcome
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.choice import Choice
@@ -44,7 +46,7 @@ def fit_policy(
     method = with_goals(METHODS[kind], goals)
     # Networks that a short `learn` has forced on few samples would leave their habits behind.
     premature = kind == "network" and fresh > 0 and known < method.first
-    policy = previous if previous and previous.kind == kind and not premature else None
+    policy = before = previous if previous and previous.kind == kind and not premature else None
     leap = len(samples) > 2 * max(known if policy else 0, method.first)
     for _ in range(method.catch_up if leap else 1):
         model = method.estimate(layout, samples, request, policy, rng)
@@ -52,6 +54,8 @@ def fit_policy(
         policy, outcome = method.plan(model, samples, request, policy, rng)
         _require_finite("its weights", policy.linear.action_weights, policy.linear.value_weights)
     assert policy is not None
+    if isinstance(before, RolloutPolicy) and isinstance(policy, RolloutPolicy):
+        policy = averaged(policy, before, samples, fresh, rng)
     return choice, policy, outcome
 
 

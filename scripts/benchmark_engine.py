@@ -48,13 +48,13 @@ TASKS = {
     "Reacher-v5": Task(-6, 6000),
     "InvertedDoublePendulum-v5": Task(9000, 7000, episodes=5),
     "HalfCheetah-v5": Task(5000, 20_000, episodes=5),
-    "Hopper-v5": Task(900, 20_000, episodes=5),
-    "Walker2d-v5": Task(600, 25_000, episodes=5),
-    "Pusher-v5": Task(-42, 11_000),
+    "Hopper-v5": Task(3000, 22_000, episodes=5),
+    "Walker2d-v5": Task(2500, 27_000, episodes=5),
+    "Pusher-v5": Task(-27, 14_000),
     "LunarLanderContinuous-v3": Task(200, 40_000, 0.995),
-    "Ant-v5": Task(2000, 11_000, episodes=5, options=(("include_cfrc_ext_in_observation", False),)),
-    "BipedalWalker-v3": Task(280, 11_000, episodes=5),
-    "Swimmer-v5": Task(300, 11_000, 0.999, episodes=5),
+    "Ant-v5": Task(2000, 22_000, episodes=5, options=(("include_cfrc_ext_in_observation", False),)),
+    "BipedalWalker-v3": Task(280, 27_000, episodes=5),
+    "Swimmer-v5": Task(300, 22_000, 0.999, episodes=5),
 }
 
 

@@ -79,8 +79,10 @@ class NoisyExplorer:
     def _planned(
         self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator
     ) -> np.ndarray:
-        # Cheaper than looking further ahead, and its slips are informative.
-        return self._policy.act(observations, masks, 0 if self._drift.size else 1)
+        # Both are cheaper than looking further ahead, and their slips are informative.
+        if self._drift.size:  # the next plan goes on from the newest actor, whose faults need data
+            return self._policy.unaveraged.act(observations, masks, 0)
+        return self._policy.act(observations, masks, 1)
 
 
 class HeldActions:

@@ -96,9 +96,10 @@ def _carried(simulator: Simulator, samples: Samples, previous: RolloutPolicy | N
         first[0] = 0 if samples.terminated.any() else samples.rewards.mean() / (1 - model.gamma)
         return lambda points: np.tile(first, (len(points), 1))
     reach = 1 + 3 * tuning.overshoot if model.actions.continuous else np.inf
+    weights = previous.unaveraged.linear.weights
 
     def outputs(points: np.ndarray) -> np.ndarray:
-        found = previous.linear.features(model.observations(points)) @ previous.linear.weights
+        found = previous.features(model.observations(points)) @ weights
         if not model.actions.continuous:
             found[:, 1:] -= found[:, 1:].mean(axis=1, keepdims=True)
         return np.hstack([found[:, :1].clip(least, most), found[:, 1:].clip(-reach, reach)])

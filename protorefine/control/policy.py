@@ -1,8 +1,9 @@
 """The policy of one fit on a continuous model. It is frozen: the next fit makes another."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -29,6 +30,13 @@ class RolloutPolicy:
     request: Request
     depth: int  # of the lookahead, unless the user sets one
     reach: float  # the most that it may move a continuous action
+    latest: np.ndarray | None = None  # this fit's own weights, if `linear` averages several fits
+
+    @property
+    def unaveraged(self) -> Self:
+        if self.latest is None:
+            return self
+        return replace(self, linear=self.linear._replace(weights=self.latest), latest=None)
 
     @property
     def kind(self) -> str:

@@ -36,6 +36,7 @@ class Tuning:
     settling: float = 0.0  # the power of the cooling that this step shares
     overshoot: float = 0.4  # past an action's limit, so that smooth features can hold it there
     shrink: float = 0.15  # of a step, toward 0: a saturated action has no gradient to return by
+    newest: float = 1.0  # the least share of the last fit in the policy that the user gets
     # Lookahead
     lookahead: int = 4
     reach: float = 0.5  # the most that it may move a continuous action
@@ -53,6 +54,10 @@ class Tuning:
         share = min(max(self.warm / n_samples, self.cooling), 1.0)
         noise, step = self.noise * share**0.5, self.actor_step * share**self.settling
         return replace(self, epsilon=self.epsilon * share, noise=noise, actor_step=step)
+
+    def newest_share(self, n_samples: int, fresh: int) -> float:
+        """All of it at first, and after the samples double: earlier fits then knew too little."""
+        return min(max(self.warm / n_samples, 2 * fresh / n_samples, self.newest), 1.0)
 
     def features(self, n_samples: int, n_prototypes: int) -> int:
         """`n_prototypes` is sized for a finite model, whose layers also have Krylov features."""
@@ -86,6 +91,7 @@ TUNING = {
         settling=0.6,  # full steps along noisy gradients keep unsettling a good gait
         overshoot=0.1,
         shrink=0.01,
+        newest=0.3,  # fits come close together, and each exploits other errors of the networks
         lookahead=0,
         authority=float("inf"),  # a gait needs strong pushes
     ),

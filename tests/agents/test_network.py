@@ -225,6 +225,16 @@ def test_odd_data_gives_the_plain_answer(case, tmp_path):
     assert values == pytest.approx(4 if case in ("one sample", "constant") else 2, rel=0.1)
 
 
+def test_an_ending_may_depend_on_the_action_alone():
+    rng = np.random.default_rng(0)
+    before, actions = rng.uniform(-1, 1, (600, 1)), rng.integers(3, size=600)
+    ended = (actions == 0) & (rng.random(600) < 0.5)
+    agent = PrototypeLSPI(Sampled(Box(-1, 1), Discrete(3)), model="network", **SETTINGS)
+    agent.fit(Transitions(before, actions, np.zeros(600), before / 2, ended))
+    going = agent._learner.policy.model.predict(agent._learner.samples).going
+    assert [going[actions == a].mean() for a in range(3)] == pytest.approx([0.5, 1, 1], abs=0.1)
+
+
 def test_the_kept_file_still_acts_and_resumes():
     loaded, then = (
         PrototypeLSPI.load(KEPT / "network", "CartPole-v1"),

@@ -108,4 +108,4 @@ def _evaluated(
     if not model.actions.continuous:
         weights[:, 1:] *= plan.bounds.scales(model.gamma).scale
         weights = from_best(weights, table, None)
-    return replace(plan, linear=linear._replace(weights=weights), depth=0)
+    return replace(plan, linear=linear._replace(weights=weights), depth=0, latest=None)

@@ -32,7 +32,9 @@ class Networks(NamedTuple):
 class Ensemble(NamedTuple):
     motion: Networks  # (point, action) ↦ standardised change or a flag's log-odds, then spreads
     reward: Networks  # (point, action, change) ↦ standardised reward
-    ending: Networks | None  # (next point, change) ↦ log-odds of an ending, and of its best reward
+    ending: (
+        Networks | None
+    )  # (next point, action, change) ↦ log-odds of ending, and of its best pay
     walls: Walls
     flags: Any  # (D,) the coordinates that have two values
     mean: Any  # (D + 1,) of the change and the reward
@@ -76,7 +78,7 @@ class Ensemble(NamedTuple):
         rewards = (paid * self.scale[-1] + self.mean[-1]).clip(*self.limits[:, -1])
         if self.ending is None:
             return Forecast(reached, rewards, 1 + 0 * rewards)
-        log_odds, share = self.ending(xp.concat([reached, changes], axis=1))[0].T
+        log_odds, share = self.ending(xp.concat([reached, codes, changes], axis=1))[0].T
         going = (sigmoid(-log_odds) * sigmoid(-self.walls.depths(reached))).clip(0, 1)
         least, most = self.last_rewards
         last = least + (most - least) * sigmoid(share)

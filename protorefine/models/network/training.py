@@ -65,7 +65,7 @@ def fit_network_model(
         # Endings are learned from imagined states, which are all that a rollout has. Without their
         # noise, plans would steer by differences that the model cannot really predict.
         guess = ensemble.draw(data.points, data.codes, ensemble.chance(len(ended), rng)).next_points
-        steps = np.hstack([guess, (guess - data.points) / units])
+        steps = np.hstack([guess, data.codes, (guess - data.points) / units])
         walled = walls.depths(data.next_points) > 0
         ensemble = ensemble._replace(ending=_fit_ending(steps, ended, walled, extra, ending, rng))
     metric, kept = np.eye(len(coordinates.mean)), samples[rows]
