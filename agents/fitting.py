@@ -10,6 +10,7 @@ from protorefine.agents.settings import Settings
 from protorefine.control.averaging import averaged
 from protorefine.control.policy import RolloutPolicy
 from protorefine.control.protocols import Outcome
+from protorefine.control.tuning import TUNING
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.choice import Choice
 from protorefine.models.goals.task import Goals
@@ -25,10 +26,12 @@ def fit_policy(
     previous: Fitted | None,
     rng: np.random.Generator,
     goals: Goals | None = None,
+    alike: int = 0,
 ) -> tuple[Choice, Fitted, Outcome]:
     """A whole fit: choose a model, estimate it, refine the features, evaluate and improve.
 
-    The last `fresh` samples are new since the previous fit.
+    The last `fresh` samples are new since the previous fit. Fits are averaged only if `alike`
+    counts the samples over which they have had the same task.
     """
     request, known = settings.request, len(samples) - fresh
 
@@ -54,8 +57,10 @@ def fit_policy(
         policy, outcome = method.plan(model, samples, request, policy, rng)
         _require_finite("its weights", policy.linear.action_weights, policy.linear.value_weights)
     assert policy is not None
-    if isinstance(before, RolloutPolicy) and isinstance(policy, RolloutPolicy):
-        policy = averaged(policy, before, samples, fresh, rng)
+    if alike and isinstance(before, RolloutPolicy) and isinstance(policy, RolloutPolicy):
+        share = TUNING[kind].newest_share(alike, fresh)
+        policy = averaged(policy, before, samples, share, rng) if share < 1 else policy
+        _require_finite("its averaged weights", policy.linear.weights)
     return choice, policy, outcome
 
 

@@ -257,11 +257,14 @@ class Learner:
         if switched or history != self._history or 0 < history.rewards_from >= count - fresh:
             previous = None  # its values and its policy are for another task
         fresh = min(fresh, len(samples))
+        guarded, log = self._from_log and len(samples) >= _FEWEST_LOGGED, None
+        # A guarded policy is partly the logger's, and goals' rewards change with the environment.
+        apart = guarded or goals or (self.report and self.report.log)
+        alike = 0 if apart else min(len(samples), self._current)
         choice, policy, outcome = fit_policy(
-            layout, samples, fresh, settings, self._choice, previous, self.rng, goals
+            layout, samples, fresh, settings, self._choice, previous, self.rng, goals, alike
         )
-        log = None
-        if self._from_log and len(samples) >= _FEWEST_LOGGED:
+        if guarded:
             policy, log = METHODS[policy.kind].guard(policy, samples, settings.request, self.rng)
         report = FitReport(count, *outcome, moved, paid, time.process_time() - began, log)
         changed, self._history = history.changes != self.changes, history

@@ -17,17 +17,16 @@ def averaged(
     policy: RolloutPolicy,
     previous: RolloutPolicy,
     samples: Samples,
-    fresh: int,
+    share: float,
     rng: np.random.Generator,
 ) -> RolloutPolicy:
     """θ̄ = θ + (1 - share) × the least-squares fit of Φ_before θ̄_before - Φθ on the new Φ."""
-    model, linear, tuning = policy.model, policy.linear, TUNING[policy.kind]
-    if (share := tuning.newest_share(len(samples), fresh)) == 1:
-        return policy
-    points = Starts(model, samples, tuning, rng)(_POINTS_PER_FEATURE * len(linear.weights), rng)
-    before = previous.features(model.observations(points)) @ previous.linear.weights
-    table = linear.basis(points)
-    pull = (1 - share) * regress(table, before - table @ linear.weights)
-    return replace(
-        policy, linear=linear._replace(weights=linear.weights + pull), latest=linear.weights
-    )
+    model, linear, old = policy.model, policy.linear, previous.model.coordinates
+    starts = Starts(model, samples, TUNING[policy.kind], rng)
+    points = starts(_POINTS_PER_FEATURE * len(linear.weights), rng)
+    table, there = linear.basis(points), old(model.observations(points))
+    gaps = previous.linear.outputs(there) - table @ linear.weights
+    # Far past its samples the old policy has no say, as its linear part grows without limit.
+    known = (np.abs(there - there.clip(old.low, old.high)) <= old.high - old.low).all(axis=1)
+    weights = linear.weights + (1 - share) * regress(table, gaps * known[:, None])
+    return replace(policy, linear=linear._replace(weights=weights), latest=linear.weights)

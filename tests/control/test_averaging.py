@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 
-from protorefine import PrototypeLSPI
+from protorefine import PrototypeLSPI, Transitions
 from protorefine.agents.exploration.random import Habits, NoisyExplorer
 from protorefine.control.planning import plan
 from protorefine.control.tuning import TUNING
@@ -73,3 +74,43 @@ def test_a_fit_stands_alone_after_a_leap_in_data_or_a_replan():
     agent.replan(gamma=0.9)
     assert agent._learner.policy.latest is None
     assert [TUNING["network"].newest_share(20_000, fresh) for fresh in (1000, 10_000)] == [0.3, 1]
+
+
+def one_step_agent():
+    spaces = {"observation_space": Box(-9, 9, (2,)), "action_space": Box(-1, 1, (1,))}
+    return PrototypeLSPI(**spaces, seed=0, lookahead=0)
+
+
+def add(agent, count, best, spread=1.0, logged=False):
+    """Fit more one-step episodes that pay most for the action `best`; returns their states."""
+    rng, learner = np.random.default_rng(count), agent._learner
+    seen, actions = rng.uniform(-1, 1, (count, 2)) * [1, spread], rng.uniform(-1, 1, (count, 1))
+    steps = Transitions(seen, actions, -((actions[:, 0] - best) ** 2), seen, np.ones(count, bool))
+    learner.add(one_step_agent().fit(steps)._learner.samples, logged)
+    learner.fit()
+    return seen
+
+
+def test_the_old_policy_has_no_say_where_a_still_coordinate_starts_to_move():
+    agent = one_step_agent()
+    add(agent, 600, 0.3, spread=1e-4)
+    seen = add(agent, 100, 0.3)
+    assert agent._learner.policy.latest is not None
+    assert np.abs(agent.predict(seen)[0] - 0.3).mean() < 0.15
+
+
+def test_a_policy_for_forgotten_rewards_is_not_averaged_in():
+    agent = one_step_agent()
+    add(agent, 600, 0.6)
+    agent.forget_rewards()
+    add(agent, 20, -0.6)
+    seen = add(agent, 100, -0.6)
+    assert np.abs(agent.predict(seen)[0] + 0.6).mean() < 0.15
+
+
+def test_neither_a_guarded_fit_nor_the_next_one_is_averaged():
+    agent, found = one_step_agent(), []
+    for count, logged in [(300, True), (100, True), (250, False), (160, False), (50, False)]:
+        add(agent, count, 0.3, logged=logged)
+        found.append((agent.last_fit.log is not None, agent._learner.policy.latest is not None))
+    assert found == [(True, False)] * 3 + [(False, False), (False, True)]

@@ -32,9 +32,7 @@ class Networks(NamedTuple):
 class Ensemble(NamedTuple):
     motion: Networks  # (point, action) ↦ standardised change or a flag's log-odds, then spreads
     reward: Networks  # (point, action, change) ↦ standardised reward
-    ending: (
-        Networks | None
-    )  # (next point, action, change) ↦ log-odds of ending, and of its best pay
+    ending: Networks | None  # (next point, action, change) ↦ log-odds of ending, and of best pay
     walls: Walls
     flags: Any  # (D,) the coordinates that have two values
     mean: Any  # (D + 1,) of the change and the reward
