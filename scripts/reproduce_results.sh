@@ -3,10 +3,10 @@
 #
 #   scripts/reproduce_results.sh PART... [OPTION...]
 #
-# Parts: ours (or short), lander, controls, bases, final, harder, timing, sb3, sac.
+# Parts: ours (or short), lander, controls, bases, final, harder, timing, sb3, sac, peers.
 # With none, it only rebuilds the reports.
 # Options go to `protorefine compare`. Runs saved under docs/results are kept unless --redo is
-# given, so after a change to the agent, redo all parts but sb3, sac and timing.
+# given, so after a change to the agent, redo all parts but sb3, sac, peers and timing.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -23,7 +23,7 @@ parts=()
 while [[ $# -gt 0 && $1 != -* ]]; do
   case $1 in
     short) parts+=(ours) ;;
-    ours | lander | controls | bases | final | harder | timing | sb3 | sac) parts+=("$1") ;;
+    ours | lander | controls | bases | final | harder | timing | sb3 | sac | peers) parts+=("$1") ;;
     *) echo "Unknown part '$1': see the top of $0." >&2 && exit 2 ;;
   esac
   shift
@@ -104,9 +104,15 @@ sac() {
   folder=$folder/final compare --algos sac --seeds 1 --env Pendulum-v1 -n 20000
 }
 
+# The sample-efficient deep methods are slow on a CPU, so each run has a cap.
+peers() {
+  folder=$folder/peers compare --algos crossq tqc droq --seeds 3 -n 50000 --stop-when-held \
+    --max-cpu 150 --env Reacher-v5 --target=-6 --final-episodes 20
+}
+
 for part in ${parts[@]+"${parts[@]}"}; do "$part"; done
 if [[ ${#parts[@]} -eq 0 ]]; then
-  for inner in '' /final /harder /timing; do
+  for inner in '' /final /harder /timing /peers; do
     if [[ -f $folder$inner/runs.jsonl || -d $folder$inner/runs ]]; then
       folder=$folder$inner compare --report-only
     fi
