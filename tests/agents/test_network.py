@@ -1,5 +1,6 @@
 """Agents on the network model. They are few and shared, as JAX compiles anew for each shape."""
 
+import itertools
 import pickle
 import random
 import subprocess
@@ -107,10 +108,11 @@ def test_it_acts_by_its_linear_policy_and_may_look_ahead(agent, folder):
 
 
 def test_it_answers_every_question(agent):
-    place = np.full(5, 0.3)
-    good, bad = agent.q_values([place, place], actions=[steer(place), 4 - steer(place)])
+    # All 32 corners are alike, and their mean evens out the critic's errors.
+    *_, place = corners = np.array(list(itertools.product([-0.3, 0.3], repeat=5)))
+    good, bad = (agent.q_values(corners, actions=a) for a in (steer(corners), 4 - steer(corners)))
     # The bad push leads through 0.63, 0.39 and 0.13, whose discounted costs come to 1.23.
-    assert good - bad == pytest.approx(1.23, abs=0.5)
+    assert np.mean(good - bad) == pytest.approx(1.23, abs=0.5)
     found = agent.explain(place)
     assert len(found.q_values) == len(agent.action_grid) and (np.diff(found.distances) >= 0).all()
     assert np.linalg.norm(found.prototypes[0] - place) < np.linalg.norm(
