@@ -79,10 +79,11 @@ class NoisyExplorer:
     def _planned(
         self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator
     ) -> np.ndarray:
-        # Both are cheaper than looking further ahead, and their slips are informative.
-        if self._drift.size:  # the next plan goes on from the newest actor, whose faults need data
-            return self._policy.unaveraged.act(observations, masks, 0)
-        return self._policy.act(observations, masks, 1)
+        # The next plan goes on from the newest actor, whose faults need data. Finite actions get a
+        # step of lookahead only where the actor was itself fitted to one-step values.
+        model = self._policy.model
+        depth = 0 if model.actions.continuous or model.differentiable else 1
+        return self._policy.unaveraged.act(observations, masks, depth)
 
 
 class HeldActions:

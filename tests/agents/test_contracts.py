@@ -1,11 +1,13 @@
 """What every kind of model, basis and explorer must do."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from small_networks import small_networks
 
 from protorefine import solve, toolkit
-from protorefine.agents.exploration.random import EpsilonGreedy
+from protorefine.agents.exploration.random import EpsilonGreedy, Habits, NoisyExplorer
 from protorefine.agents.fitting import fit_policy
 from protorefine.agents.methods import METHODS
 from protorefine.agents.settings import BASES as BASIS_NAMES
@@ -74,6 +76,16 @@ def test_a_policy_finds_the_way_and_its_value(policy, lookahead):
     slack = 0.5 if lookahead is None and policy.kind != "network" else 1
     assert q_values[:, 1] == pytest.approx(EXACT, abs=slack)
     assert np.array_equal(policy.q_values(CELLS, np.ones((9, 1)), lookahead), q_values[:, 1:2])
+
+
+def test_networks_explore_with_the_actor_and_the_kernel_model_with_the_critic(policy):
+    if policy.kind == "counts":
+        pytest.skip("counts have an explorer of their own")
+    weights = policy.linear.weights.copy()
+    weights[0, 1] += 1000  # the actor now goes left, and the critic still says right
+    spoiled = replace(policy, linear=policy.linear._replace(weights=weights))
+    taken = NoisyExplorer(spoiled, Habits(0, 0, 1)).act(CELLS[5:], None, np.random.default_rng(0))
+    assert (taken == {"kernel": 1, "network": 0}[policy.kind]).all()
 
 
 def test_a_policy_is_linear_in_its_features(policy):
