@@ -38,7 +38,7 @@ class Tuning:
     shrink: float = 0.15  # of a step, toward 0: a saturated action has no gradient to return by
     newest: float = 1.0  # the least share of the last fit in the policy that the user gets
     # Lookahead
-    lookahead: int = 4
+    lookahead: int = 10  # an early model is good for far more steps than its critic is
     reach: float = 0.5  # the most that it may move a continuous action
     # How far a half-range of action may move the state in a step, in the metric. For a stronger
     # action all of its steps and noise shrink, or rollouts would be thrown about.
