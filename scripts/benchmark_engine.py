@@ -4,9 +4,9 @@
     python scripts/benchmark_engine.py --report runs.jsonl
 
 A check is the mean return of 20 fixed episodes, or of five where they are 1,000 steps long. Checks
-are 25% apart, and a target is held from the first of three in a row that meet it. CPU is process
-time on one thread, without scoring. The MuJoCo tasks need the `mujoco` extra, and the landers and
-the biped `gymnasium[box2d]`.
+are 25% apart, and a target is held from the first of three in a row that meet it. Three more checks
+then show whether it stays so. CPU is process time on one thread, without scoring. The MuJoCo tasks
+need the `mujoco` extra, and the landers and the biped `gymnasium[box2d]`.
 """
 
 import argparse
@@ -56,12 +56,20 @@ TASKS = {
     "BipedalWalker-v3": Task(280, 27_000, episodes=5),
     "Swimmer-v5": Task(300, 22_000, 0.999, episodes=5),
 }
+LATER = 3  # checks after a hold's own, which about double the steps
 
 
 def held_from(curve: list[list[float]], column: int, target: float) -> int | None:
     """The row at which three checks in a row first meet the target."""
     met = [row[column] >= target for row in curve]
     return next((row for row in range(len(met) - 2) if all(met[row : row + 3])), None)
+
+
+def later_checks(curve: list[list[float]], target: float) -> list[bool]:
+    """Whether the agent met the target at each check after a hold's three."""
+    held = held_from(curve, 2, target)
+    rows = [] if held is None else curve[held + 3 :]
+    return [row[2] >= target for row in rows if math.isfinite(row[2])]
 
 
 def run(name: str, task: Task, seed: int, linear: bool, **settings: Any) -> dict[str, Any]:
@@ -82,8 +90,11 @@ def run(name: str, task: Task, seed: int, linear: bool, **settings: Any) -> dict
             # With networks `predict` is the linear policy, so one score serves both.
             same = column == 3 and agent.model_kind == "network" and math.isfinite(row[2])
             row[column] = row[2] if same else round(run_episodes(policy, envs, episodes).mean, 1)
-            hopeless = row[column] < task.target and 1.25 * steps > task.steps
-            if hopeless or held_from(curve, column, task.target) is not None:
+            if held_from(curve, column, task.target) is None:
+                done = row[column] < task.target and 1.25 * steps > task.steps
+            else:
+                done = column == 3 or len(later_checks(curve, task.target)) == LATER
+            if done:
                 waiting.remove(column)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000
     record = {"task": name, "seed": seed, "model": agent.model_kind, "megabytes": megabytes}
@@ -94,8 +105,8 @@ def report(runs: list[dict[str, Any]]) -> None:
     groups = defaultdict(list)
     for record in runs:
         groups[record["task"]].append(record["curve"])
-    print("| Task | Target | Held | Steps | CPU s | Linear policy: steps | Last return |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Task | Target | Held | Steps | CPU s | Later checks | Linear: steps | Last return |")
+    print("|---|---|---|---|---|---|---|---|")
     for name, curves in groups.items():
         target, costs = TASKS[name].target, []
         for column in (2, 3):
@@ -103,6 +114,7 @@ def report(runs: list[dict[str, Any]]) -> None:
             costs.append([[math.inf] * 2 if row is None else curve[row][:2] for curve, row in rows])
         (steps, seconds), (alone, _) = np.median(costs, axis=1)
         held = f"{np.isfinite(costs[0])[:, 0].sum()} of {len(curves)}"
+        later = [met for curve in curves for met in later_checks(curve, target)]
         last = np.median(
             [[row[2] for row in curve if math.isfinite(row[2])][-1] for curve in curves]
         )
@@ -112,6 +124,7 @@ def report(runs: list[dict[str, Any]]) -> None:
             held,
             f"{steps:,.0f}",
             f"{seconds:.3g}",
+            f"{sum(later)} of {len(later)}" if later else "",
             f"{alone:,.0f}",
             f"{last:,.1f}",
         )
