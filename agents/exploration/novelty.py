@@ -1,7 +1,7 @@
 """Behaviour while learning: follow a plan in which the unknown is worth more than anything known.
 
-Each step leaks a little probability to an optimistic value, the more the farther out it is. With
-no reward in sight the plan heads for the frontier; as data fills in, it turns to the rewards.
+Each step leaks a little probability to an optimistic value, the more the farther it is from the
+data. With no reward in sight the plan heads for the frontier; later it turns to holes and rewards.
 """
 
 from functools import cached_property
@@ -15,9 +15,8 @@ from protorefine.models.actions import best_allowed
 from protorefine.models.steps import Steps
 
 _CURIOSITY = 0.03  # the most that a step leaks
-# The squared distance from the samples' mean at which it leaks half of that. Goals tend to lie
-# past the edge of the data, not in its holes.
-_FAR = 33.0
+_FAR = 33.0  # the squared distance from the samples' mean at which it leaks half of that
+_HOLE = 2.0  # the same from the nearest samples, or the plan would keep to corners that it knows
 _HABITS = Habits(noise=0.15, share=0.05, reach=0.2)
 _STRETCH = 200  # steps
 _CURIOUS_STEPS = 600  # the share of curious stretches is this over the steps taken
@@ -58,10 +57,12 @@ class NoveltyExplorer(NoisyExplorer):
 
     def _leaking(self, points: np.ndarray) -> Steps:
         model, steps = self._policy.model, self._policy.discretised.steps(points)
-        if self._flat_reward is not None:
+        odds = ((points @ model.metric) ** 2).sum(axis=1).repeat(len(model.actions)) / _FAR
+        if self._flat_reward is None:
+            odds += steps.novelty / (1.01 - steps.novelty) / _HOLE
+        else:  # a first goal tends to lie past the edge of the data, and holes only distract
             steps = steps._replace(rewards=np.full_like(steps.rewards, self._flat_reward))
-        outlying = ((points @ model.metric) ** 2).sum(axis=1).repeat(len(model.actions))
-        return steps.leaking(_CURIOSITY * outlying / (outlying + _FAR), self._v_max)
+        return steps.leaking(_CURIOSITY * odds / (1 + odds), self._v_max)
 
     @cached_property
     def _values(self) -> np.ndarray:
