@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
-# Makes the main table of docs/results.md, and details.md and overview.png in docs/results.
+# Makes the runs and pictures in docs/results, and the tables of docs/results.md.
 #
 #   scripts/reproduce_results.sh PART... [OPTION...]
 #
-# Parts: ours (or short), lander, controls, bases, final, harder, timing, sb3, sac, peers.
-# With none, it only rebuilds the reports.
+# Parts: held, features, zoo, peers, ours (or short), lander, controls, bases, final, harder,
+# timing, sb3, sac. With none, it only rebuilds the reports. It writes the table of counted states
+# into the page, and prints the others.
 # Options go to `protorefine compare`. Runs saved under docs/results are kept unless --redo is
-# given, so after a change to the agent, redo all parts but sb3, sac, peers and timing.
+# given, so after a change to the agent, redo all parts but sb3, sac, zoo, peers and timing.
+# The parts held and features take no options, and always start afresh.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -23,7 +25,8 @@ parts=()
 while [[ $# -gt 0 && $1 != -* ]]; do
   case $1 in
     short) parts+=(ours) ;;
-    ours | lander | controls | bases | final | harder | timing | sb3 | sac | peers) parts+=("$1") ;;
+    held | features | zoo | peers) parts+=("$1") ;;
+    ours | lander | controls | bases | final | harder | timing | sb3 | sac) parts+=("$1") ;;
     *) echo "Unknown part '$1': see the top of $0." >&2 && exit 2 ;;
   esac
   shift
@@ -35,6 +38,25 @@ compare() {
   "$python" -m protorefine compare -o "$folder" --pack "$@" ${options[@]+"${options[@]}"} || status=$?
   # Status 1 means that a run crashed, which the tables show. Anything higher ends the script.
   [[ $status -le 1 ]] || exit "$status"
+}
+
+# The old runs stay until the new ones are whole.
+held() {
+  local new=$folder/held.new engine=("$python" scripts/benchmark_engine.py)
+  rm -f "$new"
+  "${engine[@]}" -o "$new" --seeds 10 CartPole-v1 Pendulum-v1 Acrobot-v1 MountainCar-v0 \
+    MountainCarContinuous-v0 "$noisy_cartpole" "$noisy_pendulum" "$rotated" protorefine/PuddleWorld-v0
+  "${engine[@]}" -o "$new" --seeds 5 LunarLander-v3 LunarLanderContinuous-v3 Reacher-v5 \
+    InvertedDoublePendulum-v5 HalfCheetah-v5 Hopper-v5 Walker2d-v5 Ant-v5 Pusher-v5 Swimmer-v5
+  "${engine[@]}" -o "$new" --seeds 3 BipedalWalker-v3
+  mv "$new" "$folder/held.jsonl"
+}
+
+features() {
+  local new=$folder/features.new
+  rm -f "$new"
+  "$python" scripts/benchmark_features.py -o "$new"
+  mv "$new" "$folder/features.jsonl"
 }
 
 # Every budget is three times the steps in which the task should be solved.
@@ -104,20 +126,32 @@ sac() {
   folder=$folder/final compare --algos sac --seeds 1 --env Pendulum-v1 -n 20000
 }
 
+zoo() {
+  local folder=$folder/zoo all=(--algos zoo --seeds 3 -n 120000 --stop-when-held --final-episodes 20)
+  compare "${all[@]}" --max-cpu 20 --env CartPole-v1 Acrobot-v1 MountainCar-v0
+  compare "${all[@]}" --max-cpu 40 --env Pendulum-v1
+  compare "${all[@]}" --max-cpu 75 --env LunarLander-v3
+}
+
 # The sample-efficient deep methods are slow on a CPU, so each run has a cap.
 peers() {
-  folder=$folder/peers compare --algos crossq tqc droq --seeds 3 -n 50000 --stop-when-held \
-    --max-cpu 150 --env Reacher-v5 --target=-6 --final-episodes 20
+  local folder=$folder/peers all=(--algos crossq tqc droq --seeds 3 -n 50000 --stop-when-held)
+  compare "${all[@]}" --max-cpu 150 --env Reacher-v5 --target=-6 --final-episodes 20
+  compare "${all[@]}" --max-cpu 150 --env InvertedDoublePendulum-v5 HalfCheetah-v5 Hopper-v5 \
+    --target 9000 5000 3000 --eval-episodes 5 --final-episodes 5
 }
 
 for part in ${parts[@]+"${parts[@]}"}; do "$part"; done
 if [[ ${#parts[@]} -eq 0 ]]; then
-  for inner in '' /final /harder /timing /peers; do
+  for inner in '' /final /harder /timing /zoo /peers; do
     if [[ -f $folder$inner/runs.jsonl || -d $folder$inner/runs ]]; then
       folder=$folder$inner compare --report-only
     fi
   done
 fi
+"$python" scripts/benchmark_engine.py --report "$folder/held.jsonl"
+"$python" scripts/report_peers.py "$folder"
+"$python" scripts/benchmark_features.py --report "$folder/features.jsonl" --plot "$folder/features.png"
 
 # A part with a folder of its own writes no main summary, and must leave the page's tables alone.
 [[ -f $folder/summary.md ]] || exit "$status"
