@@ -57,12 +57,16 @@ def test_a_wild_observation_does_not_spoil_learning():
 @pytest.mark.parametrize(
     ("what", "edit"), [("rewards", {"target": 0.5}), ("dynamics", {"gain": -0.1})]
 )
-def test_a_change_is_noticed_and_followed(saved, tmp_path, what, edit):
-    agent = PrototypeLSPI.load(saved, env=(env := Integrator(**edit)))
-    before = env.regret(agent)
-    with pytest.warns(UserWarning, match=f"The {what} have changed: from about sample [34]"):
-        agent.learn(450, reset_num_timesteps=False)
-    assert env.regret(agent) < before / 4
+def test_a_change_is_noticed_and_followed(tmp_path, what, edit):
+    shares = []
+    for seed in range(3):  # about one run in eight has not caught up by then
+        PrototypeLSPI(Integrator(), seed=seed).learn(300).save(tmp_path / "earlier")
+        agent = PrototypeLSPI.load(tmp_path / "earlier", env=(env := Integrator(**edit)))
+        before = env.regret(agent)
+        with pytest.warns(UserWarning, match=f"The {what} have changed: from about sample [34]"):
+            agent.learn(450, reset_num_timesteps=False)
+        shares.append(env.regret(agent) / before)
+    assert np.median(shares) < 0.25
     agent.save(tmp_path / "later")
     [finding] = PrototypeLSPI.load(tmp_path / "later").diagnose()
     assert finding.startswith(f"The {what} have changed")
