@@ -54,14 +54,19 @@ def row(task: str, runs: dict[str, Curves]) -> list[str]:
     met = {name: costs(runs[name], target, held=False) for name in peers}
     fewest, fastest = (min(peers, key=lambda name: met[name][axis]) for axis in (0, 1))
     steps, seconds = costs(runs[OURS], target, held=True)
-    ours = f"{steps:,.0f}, {seconds:.2g} s" if math.isfinite(steps) else "missed"
-    if math.isfinite(least := met[fastest][1]):
-        cells = [f"{fewest} {met[fewest][0]:,.0f}", f"{fastest} {least:.2g} s"]
-        return [task, str(len(peers)), ours, *cells, f"{least / seconds:.2g}x"]
-    ends = {name: np.median([curve[-1] for curve in runs[name]], axis=0) for name in peers}
-    best = max(peers, key=lambda name: ends[name][2])
-    reached = f"none; {best} scores {ends[best][2]:,.4g} at {ends[best][0]:,.0f}"
-    return [task, str(len(peers)), ours, reached, "none", ""]
+    solved, least = math.isfinite(steps), met[fastest][1]
+    cells = [task, str(len(peers)), f"{steps:,.0f}, {rounded(seconds)} s" if solved else "missed"]
+    if math.isfinite(least):
+        cells += [f"{fewest} {met[fewest][0]:,.0f}", f"{fastest} {rounded(least)} s"]
+        return [*cells, f"{rounded(least / seconds)}x" if solved else ""]
+    peaks = {name: max(median_curve(runs[name]), key=lambda check: check[2]) for name in peers}
+    best = max(peers, key=lambda name: peaks[name][2])
+    at, _, score = peaks[best]
+    return [*cells, f"none; {best} scores {rounded(score)} at {at:,.0f}", "none", ""]
+
+
+def rounded(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 10 else f"{number:.2g}"
 
 
 def median_curve(curves: Curves) -> np.ndarray:

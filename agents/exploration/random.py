@@ -79,8 +79,8 @@ class NoisyExplorer:
     def _planned(
         self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator
     ) -> np.ndarray:
-        # The next plan goes on from the newest actor, whose faults need data. Finite actions get a
-        # step of lookahead only where the actor was itself fitted to one-step values.
+        # The next plan goes on from the newest actor, whose faults need data. The networks' critic
+        # is too rough to choose finite actions by, so only the kernel model looks a step ahead.
         model = self._policy.model
         depth = 0 if model.actions.continuous or model.differentiable else 1
         return self._policy.unaveraged.act(observations, masks, depth)

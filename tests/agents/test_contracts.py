@@ -82,8 +82,8 @@ def test_networks_explore_with_the_actor_and_the_kernel_model_with_the_critic(po
     if policy.kind == "counts":
         pytest.skip("counts have an explorer of their own")
     weights = policy.linear.weights.copy()
-    weights[0, 1] += 1000  # the actor now goes left, and the critic still says right
-    spoiled = replace(policy, linear=policy.linear._replace(weights=weights))
+    weights[0, 1] += 1000  # the newest actor now goes left, and the critic still says right
+    spoiled = replace(policy, latest=weights)
     taken = NoisyExplorer(spoiled, Habits(0, 0, 1)).act(CELLS[5:], None, np.random.default_rng(0))
     assert (taken == {"kernel": 1, "network": 0}[policy.kind]).all()
 
