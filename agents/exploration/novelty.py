@@ -17,6 +17,7 @@ from protorefine.models.steps import Steps
 _CURIOSITY = 0.03  # the most that a step leaks
 _FAR = 33.0  # the squared distance from the samples' mean at which it leaks half of that
 _HOLE = 2.0  # the same from the nearest samples, or the plan would keep to corners that it knows
+_FILLABLE = 3  # coordinates; in more, nearly everywhere is a hole
 _HABITS = Habits(noise=0.15, share=0.05, reach=0.2)
 _STRETCH = 200  # steps
 _CURIOUS_STEPS = 600  # the share of curious stretches is this over the steps taken
@@ -58,10 +59,10 @@ class NoveltyExplorer(NoisyExplorer):
     def _leaking(self, points: np.ndarray) -> Steps:
         model, steps = self._policy.model, self._policy.discretised.steps(points)
         odds = ((points @ model.metric) ** 2).sum(axis=1).repeat(len(model.actions)) / _FAR
-        if self._flat_reward is None:
-            odds += steps.novelty / (1.01 - steps.novelty) / _HOLE
-        else:  # a first goal tends to lie past the edge of the data, and holes only distract
+        if self._flat_reward is not None:  # a first goal tends to lie past the edge, not in a hole
             steps = steps._replace(rewards=np.full_like(steps.rewards, self._flat_reward))
+        elif points.shape[1] <= _FILLABLE:
+            odds += steps.novelty / (1.01 - steps.novelty) / _HOLE
         return steps.leaking(_CURIOSITY * odds / (1 + odds), self._v_max)
 
     @cached_property
