@@ -100,6 +100,7 @@ def _network_explorer(policy: RolloutPolicy, samples: Samples, seen: int) -> Exp
     if samples.uninformative(policy.model.layout):
         return NoveltyExplorer(policy, samples, seen)
     # A gait moves that far in a step or two, while a slow system is led somewhere new.
+    # There is no lookahead: the networks' critic is too rough to choose finite actions by.
     return NoisyExplorer(policy, Habits(noise=0.25, share=0.02, reach=1.0))
 
 

@@ -65,6 +65,12 @@ def held_from(curve: list[list[float]], column: int, target: float) -> int | Non
     return next((row for row in range(len(met) - 2) if all(met[row : row + 3])), None)
 
 
+def cost_to_hold(curves: list[Any], column: int, target: float) -> np.ndarray:
+    """(runs, 2) steps and CPU seconds. A miss is infinite."""
+    rows = [(curve, held_from(curve, column, target)) for curve in curves]
+    return np.array([[math.inf] * 2 if row is None else curve[row][:2] for curve, row in rows])
+
+
 def later_checks(curve: list[list[float]], target: float) -> list[bool]:
     """Whether the agent met the target at each check after a hold's three."""
     held = held_from(curve, 2, target)
@@ -108,10 +114,8 @@ def report(runs: list[dict[str, Any]]) -> None:
     print("| Task | Target | Held | Steps | CPU s | Later checks | Linear: steps | Last return |")
     print("|---|---|---|---|---|---|---|---|")
     for name, curves in groups.items():
-        target, costs = TASKS[name].target, []
-        for column in (2, 3):
-            rows = [(curve, held_from(curve, column, target)) for curve in curves]
-            costs.append([[math.inf] * 2 if row is None else curve[row][:2] for curve, row in rows])
+        target = TASKS[name].target
+        costs = [cost_to_hold(curves, column, target) for column in (2, 3)]
         (steps, seconds), (alone, _) = np.median(costs, axis=1)
         held = f"{np.isfinite(costs[0])[:, 0].sum()} of {len(curves)}"
         later = [met for curve in curves for met in later_checks(curve, target)]

@@ -18,6 +18,7 @@ import gymnasium as gym
 import numpy as np
 from benchmark_engine import TASKS
 from matplotlib.figure import Figure
+from panels import panels
 from threadpoolctl import threadpool_limits
 
 from protorefine import PrototypeLSPI
@@ -71,17 +72,13 @@ def table(runs: list[dict[str, Any]], tasks: list[str]) -> Table:
 
 def figure(runs: list[dict[str, Any]], tasks: list[str]) -> Figure:
     """A dot for each seed, and a line through the medians."""
-    lines = -(-len(tasks) // 3)
-    drawn = Figure(figsize=(10, 0.4 + 2.8 * lines), layout="constrained")
-    for index, task in enumerate(tasks):
-        ax = drawn.add_subplot(lines, 3, index + 1)
+    drawn, axes = panels(tasks, "features")
+    for index, (task, ax) in enumerate(axes.items()):
         for shift, kind in enumerate(KINDS):
             found = np.array([returns(runs, task, kind, size) for size in SIZES])
             places = np.array(SIZES) * 1.06 ** (shift - 1)
             ax.plot(places, np.median(found, axis=1), f"C{shift}", label=None if index else kind)
             ax.plot(places, found, f"C{shift}.", alpha=0.5)
-        ax.set(xscale="log", xlabel="features", ylabel="" if index % 3 else "mean return")
-        ax.set_title(task.rpartition("/")[2], fontsize=11)
         ax.set_xticks(SIZES, map(str, SIZES))
         ax.minorticks_off()
     drawn.legend(loc="outside lower center", ncols=len(KINDS), frameon=False)

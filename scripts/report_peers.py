@@ -13,10 +13,12 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from benchmark_engine import TASKS, held_from
+from benchmark_engine import TASKS, cost_to_hold
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+from panels import panels
 
+from protorefine.experiments.compare.store import RunStore
 from protorefine.experiments.table import Table
 
 Curves = list[np.ndarray]  # one for each seed, with rows of steps, CPU seconds and return
@@ -28,10 +30,10 @@ def read(folder: Path) -> dict[str, dict[str, Curves]]:
     """By task and algorithm, for the tasks that have peers."""
     found: dict[str, dict[str, Curves]] = defaultdict(lambda: defaultdict(list))
     for part in ("zoo", "peers"):
-        for record in map(json.loads, (folder / part / "runs.jsonl").read_text().splitlines()):
-            job, result = record["job"], record["result"]
-            curve = np.column_stack([result[key] for key in ("steps", "cpu_seconds", "returns")])
-            found[job["task"]["env"]["id"]][job["algorithm"]["label"]].append(curve)
+        for run in RunStore(folder / part).load():
+            if result := run.result:
+                curve = np.column_stack([result.steps, result.cpu_seconds, result.returns])
+                found[run.job.task.env.id][run.job.algorithm.label].append(curve)
     for record in map(json.loads, (folder / "held.jsonl").read_text().splitlines()):
         if record["task"] in found:
             curve = np.array(record["curve"])[:, :3]
@@ -39,21 +41,16 @@ def read(folder: Path) -> dict[str, dict[str, Curves]]:
     return {task: found[task] for task in TASKS if task in found}
 
 
-def costs(curves: Curves, target: float, held: bool) -> np.ndarray:
-    """Median steps and CPU seconds to hold the target, or to first meet it. A miss is infinite."""
-    found = []
-    for curve in curves:
-        first = next(iter(np.flatnonzero(curve[:, 2] >= target)), None)
-        row = held_from(curve.tolist(), 2, target) if held else first
-        found.append([math.inf] * 2 if row is None else curve[row, :2])
-    return np.median(found, axis=0)
+def cost_to_meet(curves: Curves, target: float) -> np.ndarray:
+    """(runs, 2) steps and CPU seconds. A miss is infinite."""
+    return np.array([one[one[:, 2] >= target, :2].min(axis=0, initial=math.inf) for one in curves])
 
 
 def row(task: str, runs: dict[str, Curves]) -> list[str]:
     target, peers = TASKS[task].target, [name for name in runs if name != OURS]
-    met = {name: costs(runs[name], target, held=False) for name in peers}
+    met = {name: np.median(cost_to_meet(runs[name], target), axis=0) for name in peers}
     fewest, fastest = (min(peers, key=lambda name: met[name][axis]) for axis in (0, 1))
-    steps, seconds = costs(runs[OURS], target, held=True)
+    steps, seconds = np.median(cost_to_hold(runs[OURS], 2, target), axis=0)
     solved, least = math.isfinite(steps), met[fastest][1]
     cells = [task, str(len(peers)), f"{steps:,.0f}, {rounded(seconds)} s" if solved else "missed"]
     if math.isfinite(least):
@@ -79,16 +76,12 @@ def median_curve(curves: Curves) -> np.ndarray:
 def figure(found: dict[str, dict[str, Curves]], column: int, label: str) -> Figure:
     names = sorted({name for runs in found.values() for name in runs} - {OURS})
     colours = dict(zip(names, colormaps["tab20"].colors, strict=False)) | {OURS: "black"}
-    lines, handles = -(-len(found) // 3), {}
-    drawn = Figure(figsize=(10, 0.7 + 2.4 * lines), layout="constrained")
-    for index, (task, runs) in enumerate(found.items()):
-        ax = drawn.add_subplot(lines, 3, index + 1)
+    (drawn, axes), handles = panels(found, label), {}
+    for task, ax in axes.items():
         ax.axhline(TASKS[task].target, color="grey", linestyle=":")
-        for name, curves in runs.items():
+        for name, curves in found[task].items():
             curve, width = median_curve(curves), 2.5 if name == OURS else 1.2
             (handles[name],) = ax.plot(curve[:, column], curve[:, 2], c=colours[name], lw=width)
-        ax.set(xscale="log", xlabel=label, ylabel="" if index % 3 else "mean return")
-        ax.set_title(task, fontsize=11)
     order = [OURS, *names]
     drawn.legend(map(handles.get, order), order, loc="outside lower center", ncols=7, frameon=False)
     return drawn

@@ -18,7 +18,7 @@ _CURIOSITY = 0.03  # the most that a step leaks
 _FAR = 33.0  # the squared distance from the samples' mean at which it leaks half of that
 _HOLE = 2.0  # the same from the nearest samples, or the plan would keep to corners that it knows
 _FILLABLE = 3  # coordinates; in more, nearly everywhere is a hole
-_HABITS = Habits(noise=0.15, share=0.05, reach=0.2)
+_HABITS = Habits(noise=0.15, share=0.05, reach=0.2, lookahead=1)
 _STRETCH = 200  # steps
 _CURIOUS_STEPS = 600  # the share of curious stretches is this over the steps taken
 _MIN_CURIOUS = 0.1

@@ -17,6 +17,7 @@ class Habits(NamedTuple):
     noise: float  # on continuous actions, in half-ranges
     share: float  # of steps, at which a held random action starts
     reach: float  # how far the state must then move, in the metric
+    lookahead: int = 0  # steps of the model by which a finite action is chosen
 
 
 def random_actions(
@@ -79,10 +80,8 @@ class NoisyExplorer:
     def _planned(
         self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator
     ) -> np.ndarray:
-        # The next plan goes on from the newest actor, whose faults need data. The networks' critic
-        # is too rough to choose finite actions by, so only the kernel model looks a step ahead.
-        model = self._policy.model
-        depth = 0 if model.actions.continuous or model.differentiable else 1
+        depth = 0 if self._policy.model.actions.continuous else self._habits.lookahead
+        # The next plan goes on from the newest actor, whose faults need data.
         return self._policy.unaveraged.act(observations, masks, depth)
 
 
@@ -94,7 +93,7 @@ class HeldActions:
     """
 
     def __init__(self, actions: Actions, habits: Habits, count: int, rank: int) -> None:
-        self._actions, (_, self._share, self._reach) = actions, habits
+        self._actions, self._share, self._reach = actions, habits.share, habits.reach
         self._held, self._origins = (
             np.zeros((count, actions.grid.shape[1])),
             np.zeros((count, rank)),

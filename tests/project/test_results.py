@@ -14,7 +14,7 @@ def _scripts(monkeypatch):
 
 def curve(*returns, seconds=1):
     checks = np.arange(1, len(returns) + 1)
-    return np.column_stack([100 * checks, seconds * checks, returns])
+    return np.column_stack([100.0 * checks, seconds * checks, returns])
 
 
 def test_later_checks_follow_the_three_that_hold():
