@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from protorefine.maths.neighbours import Index, build_index, nearest
 from protorefine.models.continuous import MAX_DOUBT, ContinuousModel, Forecast
+from protorefine.models.kernel.dynamics.fit import error_axes
 from protorefine.models.kernel.dynamics.forecast import Dynamics
 from protorefine.models.support import NEIGHBOURS, SLACK
 
@@ -75,7 +75,7 @@ class KernelModel(ContinuousModel):
         Left in, it would be a lasting bias for plans to exploit.
         """
         # The errors' principal axes keep a precise direction apart from noise that is mixed in.
-        axes = block_diag(np.linalg.eigh(self.misses[:, :-1].T @ self.misses[:, :-1])[1], 1)
+        axes = error_axes(self.misses)
         some = np.arange(0, len(self.misses), 1 + len(self.misses) // _JUDGES)
         rows = nearest(self._index, self._situations[some], NEIGHBOURS + 1, SLACK)[0]
         others = (rows != some[:, None])[..., None]

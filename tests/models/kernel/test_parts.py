@@ -5,6 +5,7 @@ import pytest
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist, pdist
 from scipy.special import expit
+from scipy.stats import ortho_group
 
 from protorefine.data.samples import Layout
 from protorefine.maths.interpolation import mean_matching_weights
@@ -12,6 +13,7 @@ from protorefine.maths.neighbours import build_index, nearest, spacing, spread_o
 from protorefine.models.actions import Actions
 from protorefine.models.coordinates import fit_coordinates
 from protorefine.models.kernel.dynamics.dials import find_dials
+from protorefine.models.kernel.dynamics.fit import fit_motion
 from protorefine.models.kernel.metric import with_steered
 from protorefine.models.kernel.regression import KernelRidge, Ridge, Smoother, fit_log_odds
 from protorefine.models.standardised import Standardised
@@ -191,3 +193,14 @@ def test_a_noisy_state_is_trusted_if_actions_reach_it_with_a_delay(rng):
     changes[:, 1] += points[:, 0]  # and joins the stock a step later
     directions, trust = with_steered(np.eye(3), np.array([1.0, 0, 0]), points, codes, changes)
     assert np.allclose(np.linalg.norm(directions * trust, axis=1), [1, 1, 0], atol=0.1)
+
+
+def test_noise_in_every_coordinate_does_not_smooth_a_precise_direction(rng):
+    points, rotation = rng.uniform(-2, 2, (150, 6)), ortho_group.rvs(6, random_state=0)
+    changes = np.column_stack([0.1 * np.sin(3 * points[:, 0]), rng.normal(0, 0.5, (150, 5))])
+    after, nothing = (points + changes) @ rotation, np.zeros(150)
+    data = Standardised(points @ rotation, nothing[:, None], nothing, after, nothing > 0)
+    motion = fit_motion(data, data.outcomes(), rotation[:1].T, 60, rng).smoother
+    fresh = rng.uniform(-2, 2, (200, 6))
+    guesses = motion(np.column_stack([fresh @ rotation, np.zeros(200)]))[:, :-1] @ rotation[0]
+    assert (guesses - 0.1 * np.sin(3 * fresh[:, 0])).std() < 0.002

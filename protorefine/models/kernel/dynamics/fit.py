@@ -22,6 +22,7 @@ _BEFORE_ENDING = 0.3  # for an ending, where a step starts counts less than wher
 _MIN_CENTRES, _MAX_CENTRES = 60, 200
 _AS_WELL = 1.03  # times the squared error, for a simpler fit to be taken
 _REWEIGHTINGS = 2
+_TURNS = 2  # the first errors hold the bias of too large a ridge, which blurs their axes
 _OUTLIER = 3.0  # times the median error
 
 
@@ -135,13 +136,31 @@ def fit_motion(
         return Motion(still, targets, weights)
     basis = Smoother.around(inputs[typical(inputs @ projection, centres, rng)], projection)
     regression = KernelRidge(basis, inputs)
-    motion, errors = regression.fit(targets)
+    motion, errors = _fit_on_error_axes(regression, targets)
     squares, changes = (errors[:, :-1] ** 2).sum(axis=1), (targets[:, :-1] ** 2).sum(axis=1)
     has_outliers = squares.mean() > max(4 * np.median(squares), 0.01 * changes.mean())
     for _ in range(_REWEIGHTINGS if has_outliers else 0):
         usual = _OUTLIER**2 * np.median(squares) + 1e-3 * max(changes.mean(), squares.mean())
         weights = 1 / np.sqrt(1 + squares / usual)
         regression.reweight(weights)
-        motion, errors = regression.fit(targets)
+        motion, errors = _fit_on_error_axes(regression, targets)
         squares = (errors[:, :-1] ** 2).sum(axis=1)
     return Motion(motion, errors, weights)
+
+
+def _fit_on_error_axes(regression: KernelRidge, targets: np.ndarray) -> tuple[Smoother, np.ndarray]:
+    """Each principal axis of the change's errors gets its own ridge, as does the reward.
+
+    Noise that is mixed into every coordinate would otherwise smooth the precise directions too.
+    """
+    motion, errors = regression.fit(targets)
+    for _ in range(_TURNS):
+        axes = error_axes(errors)
+        motion, errors = regression.fit(targets @ axes)
+        motion, errors = motion._replace(weights=motion.weights @ axes.T), errors @ axes.T
+    return motion, errors
+
+
+def error_axes(errors: np.ndarray) -> np.ndarray:
+    """The rotation of (n, D + 1) errors to the next point's principal axes, and the reward."""
+    return block_diag(np.linalg.eigh(errors[:, :-1].T @ errors[:, :-1])[1], 1)
