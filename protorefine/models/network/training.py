@@ -18,7 +18,7 @@ from protorefine.models.standardised import standardised
 from protorefine.models.support import Support
 
 _MEMBERS, _HIDDEN, _BATCH = 3, (128, 128, 128), 64
-_PATHS, _PATH_STEPS = 32, 3  # of each member's batch
+_PATHS, _PATH_STEPS = 32, 3  # in a batch for the motion
 # For equal time, many small batches at a high rate predict a third better than the usual values.
 _MOTION, _REWARD, _ENDING = Schedule(800, 0.015), Schedule(800, 0.02), Schedule(400, 0.01)
 _MIN_NOISE = 0.7  # of the model's error: a policy trained without it fails in the real system
@@ -114,7 +114,7 @@ def _fit_motion(
     constants = np.tile(flags, (CHUNK, 1)), np.tile(units.astype(np.float32), (CHUNK, 1))
 
     def batches() -> tuple[np.ndarray, ...]:
-        rows = rng.integers(count, size=(CHUNK, _PATH_STEPS, _MEMBERS, _PATHS))
+        rows = rng.integers(count, size=(CHUNK, _PATH_STEPS, _PATHS))
         # A quarter come from the latest fifth, which is where the policy now goes.
         rows[..., ::4] = count - 1 - rows[..., ::4] // 5
         for step in range(1, _PATH_STEPS):  # a path that has ended starts again elsewhere
@@ -129,14 +129,15 @@ def _fit_motion(
 def _motion_loss(
     networks: Networks, inputs: Any, targets: Any, goes_on: Any, flags: Any, units: Any
 ) -> Any:
-    """Each step starts where the last prediction led, and must still end at its sample.
+    """Each member starts a step as far off the sample as it has drifted, and must come back.
 
-    Fitted to samples alone, rollouts drift to states that cannot occur, such as a sine and a
-    cosine off their circle, and there the networks' errors feed on themselves.
+    Fitted to samples alone, rollouts reach states that cannot occur, such as a sine and a cosine
+    off their circle, and there the errors feed on themselves. Drift is from the members' mean:
+    from the sample it would hold noise, which the next action answers and would be blamed for.
     """
     total, drift = 0.0, jnp.zeros_like(targets[0])
     for step in range(len(inputs)):
-        drifted = inputs[step].at[..., : len(flags)].add(drift * units)
+        drifted = inputs[step] + (drift * units) @ jnp.eye(len(flags), inputs.shape[-1])
         guesses, spreads = jnp.split(networks(drifted), 2, axis=-1)
         errors = drift + guesses - targets[step]
         numbers, fixed = optax.huber_loss(errors, delta=0.1) / 0.1, jax.lax.stop_gradient(errors)
@@ -144,7 +145,7 @@ def _motion_loss(
             numbers += 0.3 * (spreads - jnp.abs(fixed).clip(max=2)) ** 2
         odds = optax.sigmoid_binary_cross_entropy(LOG_ODDS * guesses, targets[step])
         total += jnp.where(flags, odds, numbers).mean() / (1 + step) ** 0.5  # as errors add up
-        drift = fixed.clip(-3, 3) * goes_on[step] * ~flags
+        drift = (fixed - fixed.mean(axis=0)).clip(-3, 3) * goes_on[step] * ~flags
     return total
 
 
