@@ -7,7 +7,7 @@ import pytest
 from small_networks import small_networks
 
 from protorefine import solve, toolkit
-from protorefine.agents.exploration.random import EpsilonGreedy
+from protorefine.agents.exploration.random import EpsilonGreedy, NoisyExplorer
 from protorefine.agents.fitting import fit_policy
 from protorefine.agents.methods import METHODS
 from protorefine.agents.settings import BASES as BASIS_NAMES
@@ -84,9 +84,9 @@ def test_networks_explore_with_the_actor_and_the_kernel_model_with_the_critic(po
     weights = policy.linear.weights.copy()
     weights[0, 1] += 1000  # the newest actor now goes left, and the critic still says right
     spoiled = replace(policy, latest=weights)
-    explorer = METHODS[policy.kind].explorer(spoiled, walk, 10**6)  # by when few are curious
-    taken = explorer.act(CELLS[5:].repeat(50, axis=0), None, np.random.default_rng(0))
-    assert (taken == {"kernel": 1, "network": 0}[policy.kind]).mean() > 0.9
+    habits = METHODS[policy.kind].explorer(spoiled, walk, 1000)._habits._replace(share=0)
+    taken = NoisyExplorer(spoiled, habits).act(CELLS[5:], None, np.random.default_rng(0))
+    assert (taken == {"kernel": 1, "network": 0}[policy.kind]).all()
 
 
 def test_a_policy_is_linear_in_its_features(policy):
