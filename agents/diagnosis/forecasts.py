@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from protorefine.agents.diagnosis.paths import following
 from protorefine.control.protocols import Policy
+from protorefine.data.paths import following
 from protorefine.data.samples import Samples
 from protorefine.models.counts.model import CountModel
 from protorefine.models.protocol import Model

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from protorefine.agents.diagnosis.paths import following
+from protorefine.data.paths import following, observation_keys
 from protorefine.data.samples import Samples
 from protorefine.maths.neighbours import build_index, nearest
-from protorefine.models.counts.model import CountModel, observation_keys
+from protorefine.models.counts.model import CountModel
 from protorefine.models.protocol import Model
 
 _FEWEST, _MOST, _MOST_COUNTED = 200, 1500, 10_000  # pairs of steps

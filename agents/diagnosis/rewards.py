@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from protorefine.agents.diagnosis.paths import whole_episodes
+from protorefine.data.paths import whole_episodes
 from protorefine.data.samples import Samples
 
 _FEWEST_STEPS, _FEWEST_EPISODES = 30, 5

@@ -16,9 +16,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from protorefine.data.paths import observation_keys
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.actions import Actions
-from protorefine.models.counts.model import observation_keys
 from protorefine.models.counts.tally import ENDED, Tally
 
 _NOISE_DOUBT = 10.0

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from protorefine.data.paths import observation_keys
 from protorefine.data.samples import Layout, Samples
 from protorefine.maths.neighbours import Index, build_index, first_nearest
 from protorefine.models.actions import Actions
@@ -146,8 +147,3 @@ def suits_counting(
             return False
     recurring = 1.0 if layout.categorical.all() else 0.7 if layout.discrete else 0.2
     return distinct <= min(max_states, recurring * len(observations))
-
-
-def observation_keys(observations: np.ndarray) -> list[bytes]:
-    """The bytes of each row, which are equal exactly if the rows are."""
-    return [row.tobytes() for row in observations + 0.0]  # adding zero makes -0.0 into 0.0

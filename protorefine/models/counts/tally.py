@@ -16,9 +16,10 @@ before it:
 import numpy as np
 from numba import njit
 
+from protorefine.data.paths import observation_keys
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.actions import Actions
-from protorefine.models.counts.model import CountModel, observation_keys
+from protorefine.models.counts.model import CountModel
 
 ENDED = -1  # the state reached by a step that ends the episode
 _FORGETTING = 0.2

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from protorefine.data.paths import following
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.actions import Actions, sampled_limits
 from protorefine.models.coordinates import fit_coordinates
@@ -17,6 +18,7 @@ from protorefine.models.standardised import standardised
 from protorefine.models.support import Support
 
 _MEMBERS, _HIDDEN, _BATCH = 3, (128, 128, 128), 64
+_PATHS, _PATH_STEPS = 32, 3  # in a batch for the motion
 # For equal time, many small batches at a high rate predict a third better than the usual values.
 _MOTION, _REWARD, _ENDING = Schedule(800, 0.015), Schedule(800, 0.02), Schedule(400, 0.01)
 _MIN_NOISE = 0.7  # of the model's error: a policy trained without it fails in the real system
@@ -49,7 +51,7 @@ def fit_network_model(
     motion = reward = ending = None
     if previous and np.array_equal(previous.coordinates.sources, coordinates.sources):
         motion, reward, ending = previous.ensemble[:3]
-    motion = _fit_motion(inputs, targets, flags, motion, rng)
+    motion = _fit_motion(inputs, targets, following(samples), flags, units, motion, rng)
     steps = np.hstack([inputs, changes / units])[before]
     reward = _fit_reward(steps, (paid - mean[-1]) / (scale[-1] or 1), reward, rng)
 
@@ -101,28 +103,50 @@ def _noise(motion: Networks, inputs: np.ndarray, flags: np.ndarray) -> tuple[np.
 def _fit_motion(
     inputs: np.ndarray,
     targets: np.ndarray,
+    ahead: np.ndarray,
     flags: np.ndarray,
+    units: np.ndarray,
     start: Networks | None,
     rng: np.random.Generator,
 ) -> Networks:
+    """On short paths of samples; `ahead` has the row that follows each, or -1."""
     inputs, targets, count = inputs.astype(np.float32), targets.astype(np.float32), len(inputs)
+    constants = np.tile(flags, (CHUNK, 1)), np.tile(units.astype(np.float32), (CHUNK, 1))
 
     def batches() -> tuple[np.ndarray, ...]:
-        rows = rng.integers(count, size=(CHUNK, _MEMBERS, _BATCH))
+        rows = rng.integers(count, size=(CHUNK, _PATH_STEPS, _PATHS))
         # A quarter come from the latest fifth, which is where the policy now goes.
         rows[..., ::4] = count - 1 - rows[..., ::4] // 5
-        return inputs[rows], targets[rows], np.tile(flags, (CHUNK, 1))
+        for step in range(1, _PATH_STEPS):  # a path that has ended starts again elsewhere
+            later = ahead[rows[:, step - 1]]
+            rows[:, step] = np.where(later < 0, rows[:, step], later)
+        return inputs[rows], targets[rows], ahead[rows, None] >= 0, *constants
 
     start = start or new_networks(_MEMBERS, [inputs.shape[1], *_HIDDEN, 2 * len(flags)], rng)
     return trained(start, _motion_loss, batches, _MOTION)
 
 
-def _motion_loss(networks: Networks, inputs: Any, targets: Any, flags: Any) -> Any:
-    guesses, spreads = jnp.split(networks(inputs), 2, axis=-1)
-    misses = jax.lax.stop_gradient(jnp.abs(guesses - targets)).clip(max=2)
-    numbers = optax.huber_loss(guesses, targets, delta=0.1) / 0.1 + 0.3 * (spreads - misses) ** 2
-    odds = optax.sigmoid_binary_cross_entropy(LOG_ODDS * guesses, targets)
-    return jnp.where(flags, odds, numbers).mean()
+def _motion_loss(
+    networks: Networks, inputs: Any, targets: Any, goes_on: Any, flags: Any, units: Any
+) -> Any:
+    """Each member starts a step as far off the sample as it has drifted, and must come back.
+
+    Fitted to samples alone, rollouts reach states that cannot occur, such as a sine and a cosine
+    off their circle, and there the errors feed on themselves. Drift is from the members' mean:
+    from the sample it would hold noise, which the next action answers and would be blamed for.
+    """
+    total, drift = 0.0, jnp.zeros_like(targets[0])
+    for step in range(len(inputs)):
+        drifted = inputs[step] + (drift * units) @ jnp.eye(len(flags), inputs.shape[-1])
+        guesses, spreads = jnp.split(networks(drifted), 2, axis=-1)
+        errors = drift + guesses - targets[step]
+        numbers, fixed = optax.huber_loss(errors, delta=0.1) / 0.1, jax.lax.stop_gradient(errors)
+        if step == 0:
+            numbers += 0.3 * (spreads - jnp.abs(fixed).clip(max=2)) ** 2
+        odds = optax.sigmoid_binary_cross_entropy(LOG_ODDS * guesses, targets[step])
+        total += jnp.where(flags, odds, numbers).mean() / (1 + step) ** 0.5  # as errors add up
+        drift = (fixed - fixed.mean(axis=0)).clip(-3, 3) * goes_on[step] * ~flags
+    return total
 
 
 def _fit_reward(

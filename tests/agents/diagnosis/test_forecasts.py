@@ -8,7 +8,7 @@ from gymnasium.spaces import Discrete
 
 from protorefine import PrototypeLSPI, Transitions
 from protorefine.agents.diagnosis.forecasts import held_out_scores, multi_step_error
-from protorefine.agents.diagnosis.paths import whole_episodes
+from protorefine.data.paths import whole_episodes
 from protorefine.data.samples import Samples
 
 

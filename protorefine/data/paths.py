@@ -5,7 +5,6 @@ from collections import defaultdict
 import numpy as np
 
 from protorefine.data.samples import Samples
-from protorefine.models.counts.model import observation_keys
 
 
 def following(samples: Samples) -> np.ndarray:
@@ -32,3 +31,8 @@ def whole_episodes(samples: Samples) -> list[list[int]]:
         if samples.terminated[rows[-1]] or samples.truncated[rows[-1]]:
             episodes.append(rows)
     return episodes
+
+
+def observation_keys(observations: np.ndarray) -> list[bytes]:
+    """The bytes of each row, which are equal exactly if the rows are."""
+    return [row.tobytes() for row in observations + 0.0]  # adding zero makes -0.0 into 0.0
