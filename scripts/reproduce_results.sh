@@ -45,8 +45,9 @@ held() {
   local new=$folder/held.new engine=("$python" scripts/benchmark_engine.py)
   rm -f "$new"
   "${engine[@]}" -o "$new" --seeds 10 CartPole-v1 Pendulum-v1 Acrobot-v1 MountainCar-v0 \
-    MountainCarContinuous-v0 "$noisy_cartpole" "$noisy_pendulum" "$rotated" protorefine/PuddleWorld-v0
-  "${engine[@]}" -o "$new" --seeds 5 LunarLander-v3 LunarLanderContinuous-v3 Reacher-v5 \
+    MountainCarContinuous-v0 "$noisy_cartpole" "$noisy_pendulum" "$rotated" \
+    protorefine/PuddleWorld-v0 LunarLander-v3
+  "${engine[@]}" -o "$new" --seeds 5 LunarLanderContinuous-v3 Reacher-v5 \
     InvertedDoublePendulum-v5 HalfCheetah-v5 Hopper-v5 Walker2d-v5 Ant-v5 Pusher-v5 Swimmer-v5
   "${engine[@]}" -o "$new" --seeds 3 BipedalWalker-v3
   mv "$new" "$folder/held.jsonl"

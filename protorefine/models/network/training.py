@@ -46,7 +46,8 @@ def fit_network_model(
     scale = np.append(changes.std(axis=0), np.abs(paid - mean[-1]).mean())
     # A change that never varies has no scale, and would make the other networks' inputs huge.
     units = np.where(flags | (scale[:-1] < 1e-6), 1, scale[:-1])
-    targets = np.where(flags, 2 * data.next_points > low + high, (changes - mean[:-1]) / units)
+    moves = (changes - mean[:-1]) / units + _pressed(data.points, data.next_points, low, high)
+    targets = np.where(flags, 2 * data.next_points > low + high, moves)
 
     motion = reward = ending = None
     if previous and np.array_equal(previous.coordinates.sources, coordinates.sources):
@@ -86,6 +87,18 @@ def _forfeit(samples: Samples, gamma: float) -> float:
     first = samples.rewards[samples.starts & ~samples.terminated]
     sure = np.quantile(first, 0.1) if len(first) else 0.0
     return float(_FORFEIT * max(sure, 0) * gamma / (1 - gamma))
+
+
+def _pressed(
+    points: np.ndarray, reached: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """A usual change outward where a coordinate rests at a limit, as a saturated sensor does.
+
+    Predictions are clipped there. If they only aimed at the limit, the clip would keep the half of
+    their errors that points inward, and rollouts would creep away.
+    """
+    below, above = (np.isclose(points, end) & np.isclose(reached, end) for end in (low, high))
+    return 1.0 * above - below
 
 
 def _noise(motion: Networks, inputs: np.ndarray, flags: np.ndarray) -> tuple[np.ndarray, float]:
