@@ -28,6 +28,19 @@ def test_errors_add_up_along_a_path_unless_the_networks_pull_back(pull, goes_on,
     assert loss == pytest.approx(((np.array(errors) - 0.05) / np.sqrt([1, 2, 3])).sum())
 
 
+@pytest.mark.parametrize(("flag", "moved"), [(False, 2 * 3), (True, 0)])
+def test_drift_is_bounded_and_spares_flags_and_actions(flag, moved):
+    given = []
+
+    def networks(inputs):  # two members guess ±10, in units of 2
+        given.append(inputs)
+        return jnp.reshape(jnp.array([10.0, 1, -10, 1]), (2, 1, 2))
+
+    inputs, targets, goes_on = jnp.zeros((2, 1, 2)), jnp.zeros((2, 1, 1)), np.ones((2, 1, 1))
+    training._motion_loss(networks, inputs, targets, goes_on, np.array([flag]), 2.0)
+    assert np.array_equal(given[1], [[[moved, 0]], [[-moved, 0]]])
+
+
 def test_noise_that_a_controller_answers_is_not_taken_for_its_effect():
     rng, places, pushes = np.random.default_rng(0), np.zeros((5001, 1)), np.zeros((5000, 1))
     for step in range(5000):
@@ -57,28 +70,3 @@ def test_paths_keep_to_one_episode_of_a_vector_env():
     counts = model.observations(inputs[..., :1].reshape(-1, 1)).round().reshape(goes_on.shape)
     assert np.array_equal(goes_on, counts % 100 != 9)
     assert (np.diff(counts, axis=1)[goes_on[:, :-1]] == 1).all()
-
-
-@pytest.mark.parametrize("sign", [1, -1])
-def test_an_imagined_sensor_stays_saturated_until_its_signal_is_in_range(sign):
-    # A range finder reads a distance up to 1. The distance itself is observed too.
-    rng, distances = np.random.default_rng(0), np.full((3001, 1), 1.4)
-    pushes = rng.uniform(-1, 1, (3000, 1))
-    for step in range(3000):
-        distances[step + 1] = 0.98 * distances[step] + 0.02 * 1.4 + 0.2 * pushes[step]
-    seen = sign * np.hstack([distances, distances.clip(max=1)])
-    low, high = np.sort(sign * np.array([[-np.inf, -np.inf], [np.inf, 1]]), axis=0)
-    never, masks = np.zeros(3000, bool), np.zeros((2, 3000, 0), bool)
-    samples = Samples(seen[:-1], pushes, 0.0 * never, seen[1:], never, never, never, *masks)
-    with small_networks():
-        layout = Layout(low, high, np.zeros(2, bool), False, 0, 1)
-        model = training.fit_network_model(layout, samples, None, 0.9, rng)
-
-    def readings(push, steps):
-        points = model.coordinates(np.tile([1.4 * sign, sign], (100, 1)))
-        for _ in range(steps):
-            points = model.draw(points, np.full((100, 1), push), rng).next_points
-        return sign * model.observations(points)[:, 1]
-
-    assert readings(0.0, 50) == pytest.approx(1, abs=1e-4)
-    assert readings(-0.7, 12).mean() == pytest.approx(1.4 - 7 * (1 - 0.98**12), abs=0.05)

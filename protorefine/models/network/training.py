@@ -17,8 +17,10 @@ from protorefine.models.network.walls import Walls
 from protorefine.models.standardised import standardised
 from protorefine.models.support import Support
 
-_MEMBERS, _HIDDEN, _BATCH = 3, (128, 128, 128), 64
+_MEMBERS, _HIDDEN = 3, (128, 128, 128)
 _PATHS, _PATH_STEPS = 32, 3  # in a batch for the motion
+_BATCH = 64  # for the reward and the endings
+_MAX_DRIFT = 3.0  # usual changes: an untrained member would lead itself far from any data
 # For equal time, many small batches at a high rate predict a third better than the usual values.
 _MOTION, _REWARD, _ENDING = Schedule(800, 0.015), Schedule(800, 0.02), Schedule(400, 0.01)
 _MIN_NOISE = 0.7  # of the model's error: a policy trained without it fails in the real system
@@ -46,8 +48,7 @@ def fit_network_model(
     scale = np.append(changes.std(axis=0), np.abs(paid - mean[-1]).mean())
     # A change that never varies has no scale, and would make the other networks' inputs huge.
     units = np.where(flags | (scale[:-1] < 1e-6), 1, scale[:-1])
-    moves = (changes - mean[:-1]) / units + _pressed(data.points, data.next_points, low, high)
-    targets = np.where(flags, 2 * data.next_points > low + high, moves)
+    targets = np.where(flags, 2 * data.next_points > low + high, (changes - mean[:-1]) / units)
 
     motion = reward = ending = None
     if previous and np.array_equal(previous.coordinates.sources, coordinates.sources):
@@ -87,18 +88,6 @@ def _forfeit(samples: Samples, gamma: float) -> float:
     first = samples.rewards[samples.starts & ~samples.terminated]
     sure = np.quantile(first, 0.1) if len(first) else 0.0
     return float(_FORFEIT * max(sure, 0) * gamma / (1 - gamma))
-
-
-def _pressed(
-    points: np.ndarray, reached: np.ndarray, low: np.ndarray, high: np.ndarray
-) -> np.ndarray:
-    """A usual change outward where a coordinate rests at a limit, as a saturated sensor does.
-
-    Predictions are clipped there. If they only aimed at the limit, the clip would keep the half of
-    their errors that points inward, and rollouts would creep away.
-    """
-    below, above = (np.isclose(points, end) & np.isclose(reached, end) for end in (low, high))
-    return 1.0 * above - below
 
 
 def _noise(motion: Networks, inputs: np.ndarray, flags: np.ndarray) -> tuple[np.ndarray, float]:
@@ -147,10 +136,12 @@ def _motion_loss(
     Fitted to samples alone, rollouts reach states that cannot occur, such as a sine and a cosine
     off their circle, and there the errors feed on themselves. Drift is from the members' mean:
     from the sample it would hold noise, which the next action answers and would be blamed for.
+    `inputs`, `targets` and `goes_on` are (steps, paths, ·); `flags` and `units` are (D,).
     """
+    to_inputs = jnp.eye(len(flags), inputs.shape[-1])  # the action's columns do not drift
     total, drift = 0.0, jnp.zeros_like(targets[0])
     for step in range(len(inputs)):
-        drifted = inputs[step] + (drift * units) @ jnp.eye(len(flags), inputs.shape[-1])
+        drifted = inputs[step] + (drift * units) @ to_inputs
         guesses, spreads = jnp.split(networks(drifted), 2, axis=-1)
         errors = drift + guesses - targets[step]
         numbers, fixed = optax.huber_loss(errors, delta=0.1) / 0.1, jax.lax.stop_gradient(errors)
@@ -158,7 +149,7 @@ def _motion_loss(
             numbers += 0.3 * (spreads - jnp.abs(fixed).clip(max=2)) ** 2
         odds = optax.sigmoid_binary_cross_entropy(LOG_ODDS * guesses, targets[step])
         total += jnp.where(flags, odds, numbers).mean() / (1 + step) ** 0.5  # as errors add up
-        drift = (fixed - fixed.mean(axis=0)).clip(-3, 3) * goes_on[step] * ~flags
+        drift = (fixed - fixed.mean(axis=0)).clip(-_MAX_DRIFT, _MAX_DRIFT) * goes_on[step] * ~flags
     return total
 
 
