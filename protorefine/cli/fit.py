@@ -10,6 +10,7 @@ from protorefine.agents.prototype_lspi import PrototypeLSPI
 from protorefine.cli.options import add_env_arguments, add_setting_arguments, configured, user_path
 from protorefine.cli.summary import print_findings, print_rows
 from protorefine.commands import command_line
+from protorefine.data.arrays import side_by_side
 from protorefine.data.columns import ROLES
 from protorefine.data.transitions import RewardFunction, Transitions
 from protorefine.experiments.train.config import RunConfig
@@ -18,7 +19,7 @@ from protorefine.experiments.user_code import find_function
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", help="a .csv or .npz file, or a Minari dataset's folder")
+    add("data", help="a CSV (also compressed), .xlsx, .parquet or .npz file, or a Minari folder")
     add("-o", "--output", type=user_path, default="agent.zip", metavar="FILE", help="(agent.zip)")
     add("--minari", action="store_true", help="data is the id of a local Minari dataset")
     add(
@@ -31,6 +32,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the file's own names, such as 'obs:T room' 'obs:flow*' action:valve; the roles are "
         + ", ".join(names[0] for names in ROLES.values()),
     )
+    add(
+        "--labels",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="columns whose numbers name things and are no quantities; obs and action stand for "
+        "all of theirs",
+    )
     add("--reward", metavar="MODULE:FUNCTION", help="gets the transitions, returns their rewards")
     add("--decimal", choices=(".", ","), metavar="MARK", help="a CSV's decimal mark, if in doubt")
     add("-tb", "--tensorboard-log", metavar="DIR", help="log the fit to TensorBoard")
@@ -41,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     config = configured(RunConfig(), args)
-    data = _in_spaces(_read(args), config)
+    data = _in_spaces(logged := _read(args), config, args.labels)
     tensorboard_log = user_path(args.tensorboard_log) if args.tensorboard_log else None
     agent = PrototypeLSPI(
         observation_space=data.observation_space,
@@ -58,6 +68,12 @@ def run(args: argparse.Namespace) -> None:
         "Observations": data.observation_space,
         "Actions": data.action_space,
     }
+    inferred = config.env is None and logged.observation_space is None
+    if inferred and not args.labels and not (side_by_side(data.observations) % 1).any():
+        rows["Observations"] = (
+            f"{data.observation_space}: whole numbers, read as quantities. If they only name "
+            "states, add --labels obs."
+        )
     if report := agent.last_fit:
         if report.samples < len(data):
             rows["Transitions"] = f"{len(data):,}, thinned to {report.samples:,} by max_samples"
@@ -114,8 +130,8 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     print(f"protorefine fit: warning: {message}", file=sys.stderr)
 
 
-def _in_spaces(data: Transitions, config: RunConfig) -> Transitions:
+def _in_spaces(data: Transitions, config: RunConfig, labels: list[str]) -> Transitions:
     if config.env is None:
-        return data.with_spaces()
+        return data.with_spaces(labels=labels)
     with closing(config.recipe.make()) as env:
-        return data.with_spaces(env.observation_space, env.action_space)
+        return data.with_spaces(env.observation_space, env.action_space, labels=labels)

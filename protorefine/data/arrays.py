@@ -25,6 +25,8 @@ NAMES = {
     "next_action_masks": ("next_action_mask", "next_action_masks"),
 }
 
+ROW = "Row {} (counting from 0)"
+
 Batch = Any
 Path = tuple[str | int, ...]
 
@@ -37,7 +39,7 @@ class RowError(ValueError):
         self.row, self.problem = row, problem
 
     def __str__(self) -> str:
-        return f"Row {self.row} (counting from 0): {self.problem}"
+        return f"{ROW.format(self.row)}: {self.problem}"
 
 
 def check_size(numbers: int) -> None:

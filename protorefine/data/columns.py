@@ -1,6 +1,7 @@
 """Which of a file's columns hold what: as the user says, or else as their names show."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,12 @@ STATES = {"observations": ("state", "states"), "next_observations": ("next_state
 VECTORS = ("observations", "next_observations", "actions", *MASKS)
 UNIT = re.compile(r"(\((?!\d+\))[^()]*\)|(?<=[\s\d])\[(?!\d+\])[^\[\]]*\])\s*$")
 WORD = re.compile(r"\d+|[^\W\d_]+")
+# Names made only of these words, such as `Date/Time` or `timestamp_ms`, are names of a time.
+TIME_WORDS = {"time", "timestamp", "date", "datetime"}
+TIME_QUALIFIERS = {"stamp", "utc", "gmt", "local", "unix", "epoch", "elapsed", "sim", "wall"}
+TIME_QUALIFIERS |= {"ns", "us", "ms", "s", "sec", "seconds", "min", "minutes", "h", "hours"}
+# `action_prob` and its like say how an action was chosen, and are no part of it.
+PROBABILITY = re.compile(r"((log ?)?prob(s|ability|abilities)?|log ?p|propensity)( \d+)?")
 DONE = ("done", "dones")
 THE_REST = "*"
 
@@ -28,7 +35,11 @@ Columns = Mapping[str, str | Sequence[str]]
 
 def squeezed(name: str) -> str:
     """A name without its letter case, spaces and punctuation."""
-    return re.sub(r"[\s_\-.\[\]()#'\ufeff]", "", name.casefold())
+    return re.sub(r"[\s_\-.\[\]()#'\ufeff]", "", _folded(name))
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 ROLE_BY_NAME = {
@@ -52,7 +63,9 @@ class _Name(NamedTuple):
     def role(self) -> str | None:
         role = ROLE_BY_NAME.get(self.stem)
         fits = role in VECTORS or not self.part or (role in NAMES and self.numbered)
-        return role if fits else None
+        return (
+            None if not fits or (role == "actions" and PROBABILITY.fullmatch(self.part)) else role
+        )
 
     @property
     def unknown(self) -> bool:
@@ -67,8 +80,13 @@ class _Name(NamedTuple):
         return bool(self.part) and not self.numbered
 
 
+TIME = _Name("time", "", is_next=False)
+
+
 def _parsed(name: str) -> _Name:
     words = WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", UNIT.sub("", name)).casefold())
+    if TIME_WORDS.intersection(words) and set(words) <= TIME_WORDS | TIME_QUALIFIERS:
+        return TIME
     if "next" in words:  # obs_next_0 and obs_0_next are next_obs_0
         words.insert(0, words.pop(words.index("next")))
     is_next = words[:1] == ["next"]
@@ -79,14 +97,17 @@ def _parsed(name: str) -> _Name:
 
 
 def _is_plain(name: str) -> bool:
-    return squeezed(name).rstrip("0123456789") in PLAIN
+    """Whether the name is like `reward` or `action_mask_0`, or is one that is never passed over."""
+    vital = _parsed(name).role in ("observations", "next_observations", "actions", "time")
+    return vital or squeezed(name).rstrip("0123456789") in PLAIN
 
 
 @dataclass(frozen=True)
 class Naming:
     """The user's names for each role, and whether the file must hold the rewards.
 
-    With `plain`, only names like `action` and `obs_0` count, and they must make whole transitions.
+    With `plain`, rewards, flags and masks come only from columns with the plainest names, so not
+    from `reward (EUR)` or `timeout (ms)`, and the columns must make whole transitions.
     """
 
     given: Mapping[str, Sequence[str]]
@@ -119,15 +140,23 @@ class Naming:
         given = squeezed(name) in names or any(_matches(name, each) for each in patterns)
         return given or _parsed(name).role is not None
 
-    def roles(self, names: Sequence[str]) -> dict[str, list[int]]:
-        """The columns of each role that has any, in the order of its values."""
+    def roles(self, names: Sequence[str], dated: Sequence[int] = ()) -> dict[str, list[int]]:
+        """The columns of each role that has any, in the order of its values.
+
+        `dated` are the columns whose cells hold dates. They are times unless given another role.
+        """
         parsed = [_parsed(name if _is_plain(name) or not self.plain else "") for name in names]
+        dated = [column for column in dated if parsed[column].role in (None, "time")]
+        named = [column for column in dated if parsed[column].role]
+        parsed = [TIME if column in dated else name for column, name in enumerate(parsed)]
         chosen = _chosen(self.given, names, parsed)
         free = sorted(set(range(len(names))).difference(*chosen.values()))
         usual = _usual(free, parsed)
         ignored = usual.get("ignore", []) + chosen.get("ignore", [])
         usual = {role: group for role, group in usual.items() if role not in chosen}
-        roles = usual | chosen | {"ignore": ignored}
+        times = chosen.get("time", usual.get("time", [])) + [c for c in dated if c in free]
+        times.sort(key=lambda column: column not in chosen.get("time", named))
+        roles = usual | chosen | {"ignore": ignored, "time": list(dict.fromkeys(times))}
         if "observations" in roles and "next_observations" not in chosen:
             candidates = usual.get("next_observations", [])
             if "observations" in chosen:
@@ -179,7 +208,7 @@ def _listed(names: Sequence[str], most: int = 30) -> str:
 
 
 def _contents(names: Sequence[str]) -> str:
-    garbled = any("\ufffd" in name for name in names)
+    garbled = any("\\x" in name or "\0" in name for name in names)
     return f"It has {_listed(names)}." + " Save the file as CSV UTF-8." * garbled
 
 
@@ -189,7 +218,7 @@ def _how(role: str, name: str = "NAME") -> str:
 
 def _matches(name: str, pattern: str) -> bool:
     # Only * is special, since units stand in brackets.
-    return fnmatchcase(name.casefold(), re.sub(r"[\[?]", r"[\g<0>]", pattern.casefold()))
+    return fnmatchcase(_folded(name), re.sub(r"[\[?]", r"[\g<0>]", _folded(pattern)))
 
 
 def _chosen(

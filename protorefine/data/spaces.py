@@ -1,6 +1,7 @@
 """Fitting logged values to Gymnasium spaces, and inferring spaces where none are known."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,14 @@ from protorefine.data.arrays import (
     require,
     side_by_side,
 )
+from protorefine.maths.limits import check_limit
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-MAX_STATE_LABELS = 10**7  # a lone whole number numbers a state
-MAX_PART_LABELS = 64  # among several, one with a wider range is taken for a measurement
-MAX_ACTION_LABELS = 256
+MAX_LABELS = 10**7
+# Whole actions are a choice among 0, 1, 2, … only if their range is short and nearly all used.
+MAX_CHOICES = 10
+MAX_UNUSED_CHOICES = 2
+MAX_JOINT_CHOICES = 256
 STRAY_SHARE = 0.05  # fewer fractions than this among whole actions look like typing errors
 
 
@@ -95,40 +99,71 @@ def _limits(space: Any) -> tuple[Any, Any]:
     return space.start, space.start + (counts - 1)
 
 
-def infer_observation_space(observations: Batch, next_observations: Batch) -> spaces.Space:
-    """Labels where the values are whole numbers of a small range; otherwise an unbounded Box."""
+def infer_observation_space(
+    observations: Batch, next_observations: Batch, labels: np.ndarray
+) -> spaces.Space:
+    """An unbounded Box, but for the values that `labels` flags, in the order of `side_by_side`."""
+    flags = _by_part(labels, observations)
 
     def infer(before: np.ndarray, after: np.ndarray) -> spaces.Space:
-        values = np.concatenate([before, after], dtype=float)
-        most = MAX_STATE_LABELS if values[0].size == 1 else MAX_PART_LABELS
-        counts, start = _label_range(values)
-        if (values % 1 == 0).all() and counts.max() <= most:
-            return _labels(counts, start)
-        return spaces.Box(-np.inf, np.inf, values.shape[1:] or (1,), np.float64)
+        values, labelled = np.concatenate([before, after], dtype=float), next(flags)
+        if labelled.all():
+            return _declared(values)
+        if not labelled.any():
+            return spaces.Box(-np.inf, np.inf, values.shape[1:] or (1,), np.float64)
+        if not isinstance(observations, np.ndarray):
+            raise ValueError("Declare all of an observation's part as labels, or none of it.")
+        columns = zip(values.reshape(len(values), -1).T, labelled, strict=True)
+        return spaces.Tuple(
+            _declared(column) if is_label else spaces.Box(-np.inf, np.inf, (1,), np.float64)
+            for column, is_label in columns
+        )
 
     return _as_space(map_leaves(infer, observations, next_observations))
 
 
-def infer_action_space(actions: Batch) -> spaces.Space:
-    """Labels for whole numbers with few combinations; otherwise the Box that the actions span."""
+def infer_action_space(actions: Batch, labels: np.ndarray) -> spaces.Space:
+    """A finite space for `labels` and for a few numbered choices; otherwise the Box spanned."""
+    if labels.any() and not labels.all():
+        raise ValueError("Actions cannot mix labels and quantities. Declare all or none as labels.")
 
     def infer(array: np.ndarray) -> spaces.Space:
         values = array.astype(float)
-        whole = values % 1 == 0
-        counts, start = _label_range(values)
-        if math.prod(counts.ravel().tolist()) <= MAX_ACTION_LABELS:
-            if whole.all():
-                return _labels(counts, start)
+        if labels.all():
+            return _declared(values)
+        if _are_choices(values):
+            whole = values % 1 == 0
             if (~whole).sum() <= max(STRAY_SHARE * whole.size, whole.size > 2):
                 remedy = (
                     "Nearly all other actions are whole numbers. Correct it or, if the actions "
                     "are continuous, give the action space or the environment."
                 )
                 require(whole, array, "actions", remedy)
+                return _labels(*_label_range(values))
         low, high = np.atleast_1d(values.min(axis=0), values.max(axis=0))
         return spaces.Box(low, high, dtype=np.float64)
 
     return _as_space(map_leaves(infer, actions))
+
+
+def _by_part(flags: np.ndarray, batch: Batch) -> Iterator[np.ndarray]:
+    return iter(np.split(flags, np.cumsum([array[0].size for _, array in leaves(batch)])))
+
+
+def _are_choices(values: np.ndarray) -> bool:
+    columns = np.floor(values).reshape(len(values), -1)
+    counts, _ = _label_range(columns)
+    unused = counts - [len(np.unique(column)) for column in columns.T]
+    few = counts.max() <= MAX_CHOICES and math.prod(counts.tolist()) <= MAX_JOINT_CHOICES
+    return few and unused.max() <= MAX_UNUSED_CHOICES
+
+
+def _declared(values: np.ndarray) -> spaces.Space:
+    """The space of declared labels. A fraction among them is refused by `conform`."""
+    counts, start = _label_range(np.floor(values))
+    remedy = "Number them 0, 1, 2, …, or leave them as quantities."
+    check_limit(int(counts.max()), MAX_LABELS, "The labels span {} numbers", remedy)
+    return _labels(counts, start)
 
 
 def _label_range(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,9 +2,10 @@
 
 import inspect
 import os
+import sys
 import warnings
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +25,8 @@ from protorefine.data.arrays import (
 )
 from protorefine.data.columns import Columns, Naming
 from protorefine.data.formats import csv, minari, npz
-from protorefine.data.rows import Log, steps
+from protorefine.data.labels import label_flags
+from protorefine.data.rows import Log, PlaceError, in_time_order, steps
 from protorefine.data.spaces import (
     conform,
     infer_action_space,
@@ -32,10 +34,10 @@ from protorefine.data.spaces import (
 )
 from protorefine.files import PathLike, write_atomically
 
-TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 
 RewardFunction = Callable[["Transitions"], Any]
-Source = tuple[PathLike, str, np.ndarray]  # a file, how its places are written, and each row's
+Source = tuple[str, str, np.ndarray]  # a file's name, how its places are written, and each row's
 
 
 class Transitions:
@@ -90,6 +92,7 @@ class Transitions:
         self.next_action_masks: np.ndarray | None = fields["next_action_masks"]
         self.observation_space, self.action_space = observation_space, action_space
         self._source: Source | None = None
+        self._headings: dict[str, list[str]] = {}
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -100,11 +103,13 @@ class Transitions:
     def __getitem__(self, rows: Any) -> Self:
         """The transitions that an index, a slice, indices or flags select."""
         rows = np.atleast_1d(np.arange(len(self))[rows])
-        return type(self)(
+        data = type(self)(
             **take(self._fields(), rows),
             observation_space=self.observation_space,
             action_space=self.action_space,
         )
+        data._headings = self._headings
+        return data
 
     @property
     def starts(self) -> np.ndarray:
@@ -115,82 +120,97 @@ class Transitions:
         return starts
 
     def with_spaces(
-        self, observation_space: Space | None = None, action_space: Space | None = None
+        self,
+        observation_space: Space | None = None,
+        action_space: Space | None = None,
+        *,
+        labels: str | Sequence[str] = (),
     ) -> Self:
         """The data checked against the spaces, in their structure, shapes and types.
 
         A space that is not given is the data's own or, failing that, is inferred from the values.
+        Numbers are then quantities, unless they are `labels`: "obs", "action", a column's name, a
+        dict's key or, where values have neither, a position such as "obs_2".
         """
+        fields = {"observations": self.observations, "actions": self.actions}
+        flags = label_flags(labels, fields, self._headings)
         with _naming_lines(self._source):
             if observation_space is None and (observation_space := self.observation_space) is None:
                 observation_space = infer_observation_space(
-                    self.observations, self.next_observations
+                    self.observations, self.next_observations, flags["observations"]
                 )
+            elif flags["observations"].any():
+                raise ValueError("labels serve to infer a space, and the observations have one.")
             if action_space is None and (action_space := self.action_space) is None:
-                action_space = infer_action_space(self.actions)
+                masked = self.action_masks is not None  # only finitely many actions have masks
+                action_space = infer_action_space(self.actions, flags["actions"] | masked)
+            elif flags["actions"].any():
+                raise ValueError("labels serve to infer a space, and the actions have one.")
             data = type(self)(
                 **self._fields(), observation_space=observation_space, action_space=action_space
             )
-        data._source = self._source
+        data._source, data._headings = self._source, self._headings
         return data
 
     @classmethod
     def read(
         cls,
-        path: PathLike,
+        path: Any,
         *,
         columns: Columns | None = None,
         reward: RewardFunction | None = None,
         decimal: str | None = None,
     ) -> Self:
-        """Read a CSV file (.csv, .tsv or .txt), an .npz file or a Minari dataset's folder.
+        """Read a table, an .npz file or a Minari dataset's folder.
 
         Next observations that a file lacks come from the following row of the same episode.
         A column that is given no role is named in a warning.
 
         Args:
-            path: The file or folder.
+            path: A local file or folder, or a pandas DataFrame. Tables are .xlsx, .parquet, or
+                text (.csv, .tsv, .txt), which may be compressed (.gz, .bz2, .xz, .zip).
             columns: The file's own names for any of obs, action, reward, next_obs, terminated,
                 truncated, action_mask, next_action_mask, episode, time and ignore, such as
                 `{"obs": ["T room", "T out"], "action": "valve"}`. `*` stands for any text.
             reward: Gets the transitions and returns a reward for each, which replaces any logged.
-            decimal: A CSV file's decimal mark, "." or ",", where the numbers do not show it.
+            decimal: A table's decimal mark, "." or ",", where the numbers do not show it.
         """
         _check_reward(reward)
         naming = Naming.checked(columns, needs_rewards=reward is None)
-        name = os.fspath(path)
-        if not os.path.exists(path):
-            raise FileNotFoundError(f"There is no data file at '{name}'.")
-        if os.path.isdir(path):
+        name = _checked_name(path)
+        if not _is_frame(path) and os.path.isdir(path):
             if columns:
-                raise ValueError(f"'{name}' is a folder, and has no columns to name.")
+                raise ValueError(f"{name} is a folder, and has no columns to name.")
             return cls.from_minari(minari.open_folder(path), reward=reward)
         try:
-            data, remarks = cls._from_file(path, naming, decimal)
+            data, remarks = cls._from_file(path, name, naming, decimal)
         except ValueError as error:
             if columns:
                 raise
-            # Extra columns, such as action_prob, must not spoil a file that is whole without them.
+            # A column like `timeout (ms)` must not spoil a file that is whole without it.
             try:
-                data, remarks = cls._from_file(path, replace(naming, plain=True), decimal)
+                data, remarks = cls._from_file(path, name, replace(naming, plain=True), decimal)
             except ValueError:
                 raise error from None
             remarks = [f"{remark} With all columns: {error}" for remark in remarks]
         for remark in remarks:
-            warnings.warn(f"'{name}': {remark}", stacklevel=2)
+            warnings.warn(f"{name}: {remark}", stacklevel=2)
         return data._rewarded(reward)
 
     @classmethod
     def _from_file(
-        cls, path: PathLike, naming: Naming, decimal: str | None
+        cls, path: Any, name: str, naming: Naming, decimal: str | None
     ) -> tuple[Self, list[str]]:
-        log = _log(path, naming, decimal)
-        with _naming_lines((path, log.place, log.numbers)), _naming_file(path):
+        with _naming_file(name):
+            log = _log(path, naming, decimal)
+        with _naming_lines((name, log.place, log.numbers)), _naming_file(name):
+            log = in_time_order(log)
+        with _naming_lines((name, log.place, log.numbers)), _naming_file(name):
             fields, rows = steps(log)
-        source = (path, log.place, log.numbers[rows])
-        with _naming_lines(source), _naming_file(path):
+        source = (name, log.place, log.numbers[rows])
+        with _naming_lines(source), _naming_file(name):
             data = cls(**fields)
-        data._source = source
+        data._source, data._headings = source, log.headings
         return data, log.warnings
 
     @classmethod
@@ -266,17 +286,33 @@ class Transitions:
             yield rows
 
 
-def _log(path: PathLike, naming: Naming, decimal: str | None) -> Log:
-    suffix = Path(path).suffix.lower()
-    if suffix in TEXT_SUFFIXES:
-        return csv.read(path, decimal, naming)
-    if suffix != ".npz":
-        raise ValueError(
-            f"Cannot read '{os.fspath(path)}': its name must end in .csv, .tsv, .txt or .npz. "
-            "From a spreadsheet, save it as CSV UTF-8."
-        )
-    with _naming_file(path):
-        return npz.read(path, naming)
+def _is_frame(source: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
+
+
+def _checked_name(source: Any) -> str:
+    """What messages call a DataFrame, or a path that exists."""
+    if _is_frame(source):
+        return "the DataFrame"
+    if not isinstance(source, str | os.PathLike):
+        raise ValueError(f"Expected a path or a pandas DataFrame, not {source!r:.80}.")
+    if not os.path.exists(source):
+        raise FileNotFoundError(f"There is no data file at '{os.fspath(source)}'.")
+    return f"'{os.fspath(source)}'"
+
+
+def _log(source: Any, naming: Naming, decimal: str | None) -> Log:
+    if not _is_frame(source):
+        if (suffix := Path(source).suffix.lower()) == ".npz":
+            return npz.read(source, naming)
+        if suffix not in (*TABLE_SUFFIXES, *csv.UNPACKERS):
+            raise ValueError(
+                f"Its name must end in {', '.join(TABLE_SUFFIXES)} or .npz, or for compressed "
+                f"text in {', '.join(csv.UNPACKERS)}. From a spreadsheet, save it as CSV UTF-8."
+            )
+    from protorefine.data.formats import table  # which imports pandas
+
+    return table.read(source, naming, decimal)
 
 
 def _check_reward(reward: Any) -> None:
@@ -292,13 +328,16 @@ def _check_reward(reward: Any) -> None:
 
 
 @contextmanager
-def _naming_file(path: PathLike) -> Iterator[None]:
+def _naming_file(name: str) -> Iterator[None]:
     try:
         yield
     except RowError:
         raise
+    except PlaceError as error:
+        place, problem = error.args
+        raise ValueError(f"{name}, {place}: {problem}") from None
     except ValueError as error:
-        raise ValueError(f"Cannot read '{os.fspath(path)}'. {error}") from error
+        raise ValueError(f"Cannot read {name}. {error}") from error
 
 
 @contextmanager
@@ -309,6 +348,5 @@ def _naming_lines(source: Source | None) -> Iterator[None]:
     except RowError as error:
         if source is None:
             raise
-        path, unit, numbers = source
-        place = f"'{os.fspath(path)}', {unit.format(numbers[error.row])}"
-        raise ValueError(f"{place}: {error.problem}") from None
+        name, place, numbers = source
+        raise ValueError(f"{name}, {place.format(numbers[error.row])}: {error.problem}") from None

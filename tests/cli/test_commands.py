@@ -305,7 +305,7 @@ def test_enjoy_without_a_display_names_the_way_out(run, monkeypatch, capsys):
 def test_exported_samples_fit_an_agent_that_acts_and_goes_on_learning(run, capsys, data):
     corridor = f"{CORRIDOR} --env-kwargs length:5"
     assert protorefine(f"export {run} -o {data}") == 0
-    assert protorefine(f"fit {data} -o fitted -params gamma:0.5") == 0
+    assert protorefine(f"fit {data} --labels obs -o fitted -params gamma:0.5") == 0
     assert summary(capsys)["Saved"] == "fitted.zip"
     best_value = PrototypeLSPI.load("fitted.zip").q_values(0).max()
     assert best_value == pytest.approx(-(1 + 0.5 + 0.25 + 0.125), abs=0.05)

@@ -4,6 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from protorefine import PrototypeLSPI
@@ -34,7 +35,7 @@ def tank(tmp_path, monkeypatch):
 
 
 def test_a_plants_log_gives_the_best_policy(capsys):
-    assert fit(f"{COLUMNS} {REWARD} -params gamma:0.5") == 0
+    assert fit(f"{COLUMNS} {REWARD} --labels obs -params gamma:0.5") == 0
     printed = capsys.readouterr()
     assert "fit: warning: 'tank.csv': left out 'Humidity'." in printed.err
     assert "2, of which 0 terminated" in printed.out
@@ -45,6 +46,13 @@ def test_a_plants_log_gives_the_best_policy(capsys):
     assert agent.q_values(2).max() == pytest.approx(1 / (1 - 0.5), abs=0.05)
 
 
+def test_whole_numbers_are_quantities_and_the_summary_says_so(capsys, monkeypatch):
+    monkeypatch.setattr(PrototypeLSPI, "fit", lambda agent, data: agent)
+    assert fit(f"{COLUMNS} {REWARD}") == 0
+    assert "add --labels obs" in capsys.readouterr().out
+    assert PrototypeLSPI.load("agent.zip").observation_space.contains(np.array([7.5]))
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -52,6 +60,10 @@ def test_a_plants_log_gives_the_best_policy(capsys):
         (COLUMNS, "--reward MODULE:FUNCTION"),
         ("--columns obs:Level tank", "in quotes"),
         ("--columns level:Level", "no role"),
+        (
+            f"{COLUMNS} {REWARD} --columns ignore:H* --labels Level",
+            "none of ['obs', 'Level, tank:1', 'action', 'Pump']",
+        ),
         (f"{COLUMNS} --minari", "no columns"),
         (f"{COLUMNS} --reward Humidity", "--columns reward:NAME"),
         (f"{COLUMNS} --reward tank_goal:empty", "'empty'"),
@@ -68,7 +80,7 @@ def test_a_mistake_is_one_message(words, message, capsys):
 def test_the_policy_is_set_against_the_logger(capsys):
     rows = [f"{row // 4 % 2},{row % 2},{row % 2},0,1" for row in range(160)]
     Path("tank.csv").write_text("\n".join(["obs,action,reward,next_obs,terminated", *rows]))
-    assert fit("") == 0
+    assert fit("--labels obs") == 0
     # The logger took the action that pays 1 half of the time.
     [line] = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Logger")]
     assert "100% of its states" in line and "gain over the logger: +0.5 +/- " in line
@@ -77,5 +89,5 @@ def test_the_policy_is_set_against_the_logger(capsys):
 def test_the_diagnosis_is_printed(capsys):
     rows = (f"{step % 3},{step % 2},0" for step in range(1200))
     Path("tank.csv").write_text("\n".join(["obs,action,reward", *rows]))
-    assert fit("") == 0
+    assert fit("--labels obs") == 0
     assert "Warning: The reward has never varied" in capsys.readouterr().out

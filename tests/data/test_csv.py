@@ -8,6 +8,7 @@ from gymnasium import spaces
 from protorefine import Transitions
 from protorefine.data import arrays as transitions_arrays
 from protorefine.data.formats import csv as transitions_csv
+from protorefine.data.formats import layout
 
 HEADER = "obs_0,obs_1,action,reward,next_obs_0,next_obs_1,terminated\n"
 FIRST, SECOND = "0.5,-1.25,2,1250.5,0.75,1.234,0\n", "0.75,1.234,0,-1,0.001,-2000,1\n"
@@ -119,13 +120,10 @@ def test_saved_forms_read_as_the_clean_one(name, read):
 @pytest.mark.parametrize(
     ("names", "cells", "reason"),
     [
-        ("action_prob", "0.5", "may or may not be part of the action"),
-        ("obs_speed", "1", "no partner"),
-        ("obs_2 (rad/s)", "1", "no partner"),
+        ("action_prob", "0.5", "Give each a role"),
         ("reward (EUR)", "1", "repeat a name"),
         ("timeout (ms)", "30", "truncated is 30"),
         ("action_mask_used", "1", "mask"),
-        ("obs_label,next_obs_label", "left,right", "obs_label is 'left'"),
     ],
 )
 def test_extra_columns_do_not_spoil_whole_transitions(names, cells, reason, read):
@@ -134,6 +132,33 @@ def test_extra_columns_do_not_spoil_whole_transitions(names, cells, reason, read
         assert table(read(text)) == VALUES
     assert f"left out {', '.join(map(repr, names.split(',')))}." in str(caught[0].message)
     assert table(read(text, columns={"ignore": names.split(",")})) == VALUES
+
+
+@pytest.mark.parametrize(
+    ("names", "cells", "reason"),
+    [
+        ("action_brake", "0.5", "'action_brake', which may or may not be part of the action"),
+        ("obs_speed", "1", "no partner for 'obs_speed'"),
+        ("obs_2 (rad/s)", "1", "no partner for 'obs_2 "),
+        ("obs_label,next_obs_label", "left,right", "obs_label is 'left'"),
+    ],
+)
+def test_what_may_be_observed_or_done_is_never_passed_over(names, cells, reason, read):
+    text = with_notes(cells, cells).replace("notes", names)
+    with pytest.raises(ValueError, match=reason):
+        read(text)
+    assert table(read(text, columns={"ignore": names.split(",")})) == VALUES
+
+
+@pytest.mark.parametrize("missing", ["", " ", "NA"])
+def test_an_empty_cell_costs_one_whole_transition(missing, read):
+    with pytest.warns(UserWarning, match="left out 1 of 2 steps .* 'reward' at line 2"):
+        assert table(read(CLEAN.replace("1250.5", missing))) == VALUES[1:]
+
+
+def test_a_true_end_needs_no_next_observation(read):
+    data = read(CLEAN.replace("0.001,-2000", ","))
+    assert table(data) == [VALUES[0], [0.75, 1.234, 0, -1, 0.75, 1.234, 1]]
 
 
 def test_what_pandas_and_numpy_write(tmp_path):
@@ -182,7 +207,7 @@ def test_columns_are_ordered_by_number_not_by_text(read):
 
 
 def test_one_row_with_a_single_observation_column(read):
-    data = read(SHORT + "3;2.0;1;4;1").with_spaces()
+    data = read(SHORT + "3;2.0;1;4;1").with_spaces(labels="obs")
     assert table(data) == [[3, 2, 1, 4, 1]]
     assert (data.observation_space, data.action_space) == (spaces.Discrete(5), spaces.Discrete(3))
 
@@ -217,7 +242,11 @@ def test_a_comma_separated_file_has_decimal_points(read):
         (CLEAN.replace("next_obs_1", "other"), "2 obs columns and 1 next_obs"),
         ("title\n\n" + CLEAN.replace("0.001", "NaN"), "line 5: next_obs_0 is 'NaN'"),
         (CLEAN.replace("1250.5", "1e999"), "line 2: reward is '1e999'"),
-        (CLEAN.replace("1250.5", ""), "line 2: reward is empty"),
+        (HEADER + FIRST.replace("1250.5", ""), "line 2: reward is empty"),
+        (with_notes('"two\nlines"', "").replace("0.001", "x"), "line 4: next_obs_0 is 'x'"),
+        (CLEAN + FIRST * 120 + "1," * 40, "line 124: .*41 cells"),
+        (CLEAN.replace("\n0.75", "\n# 0.75"), "line 3: obs_0 is '# 0.75'"),
+        (CLEAN.replace("1250.5", "12\x0050.5"), "line 2: reward is '12"),
         (CLEAN.replace("\n0.75", "\n#N/A"), "line 3: obs_0 is '#N/A'"),
         (CLEAN.replace("1250.5", "1250,5"), "line 2: .*8 cells.*decimal comma"),
         (CLEAN[:-9], "line 3: .*5 cells"),
@@ -253,11 +282,22 @@ def test_a_fractional_action_names_its_line(read):
 
 
 def test_rows_keep_their_order_and_lines_across_chunks(read, monkeypatch):
-    monkeypatch.setattr(transitions_csv, "CHUNK_CHARACTERS", 25)
+    monkeypatch.setattr(layout, "BLOCK_CELLS", 12)
     text = SHORT + "".join(f"{row};0;0;{row + 1};0\n" for row in range(10))
     assert read(text).observations.tolist() == list(range(10))
     with pytest.raises(ValueError, match="line 12: terminated is 3"):
         read(text + "0;0;0;0;3")
+    late = SHORT + ";0;0;;0\n" * 4 + "[1 2];0;0;[3 4];0"
+    with pytest.warns(UserWarning, match="left out 4 of 5"):
+        assert read(late).next_observations.tolist() == [[3, 4]]
+
+
+def test_a_file_with_no_line_end_is_refused_from_its_first_block(tmp_path, monkeypatch):
+    with open(tmp_path / "zeros.csv", "wb") as file:
+        file.truncate(4 * transitions_csv.MAX_LINE_BYTES)
+    monkeypatch.setattr(transitions_csv, "_text", None)
+    with pytest.raises(ValueError, match="line 1: no line end comes within 2,097,152 bytes"):
+        Transitions.read(tmp_path / "zeros.csv")
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,7 @@ def test_steps_match_the_environment_that_was_logged(marks, suffix, tmp_path):
         (log("note", "1,0,0", "2,0,0", "", "3,0,0"), "1>2 2>3|"),
         (log("episode", "1,0,0,a", "2,0,0,a", "5,0,0,b", "7,0,0,c", "8,0,0,c"), "1>2| 7>8|"),
         (log("episode", "1,0,0,a", "2,0,0,", "7,0,0,b", "8,0,0,"), "1>2| 7>8|"),
+        (log("episode", "1,0,0,Café", "2,0,0,CAFE\u0301", "3,0,0, café\xa0"), "1>2 2>3|"),
         (log("terminated", "1,0,0,0", "2,0,0,1", "7,0,0,1"), "1>2 2>2. 7>7."),
         (log("timeout", "1,0,0,0", "2,0,0,1", "7,0,0,0", "8,0,0,0"), "1>2| 7>8|"),
         (log("terminated", "1,0,0,1", "2,,,", "7,0,0,0", "8,nan,nan,0"), "1>2. 7>8|"),
@@ -137,6 +138,7 @@ def test_a_break_in_time_starts_an_episode(times, read):
     ("text", "expected", "message"),
     [
         (log("run", "1,0,0,1", "2,0,0,2"), "1>2|", "left out 'run'.*where episodes end"),
+        (log("episode", "1,0,0,", "2,0,0,"), "1>2|", "marks no episodes"),
         (log("time", "1,0,0,noon", "2,0,0,later"), "1>2|", "gaps are not checked"),
         (log("episode", "1,0,0,a", "2,0,0,a", "7,0,0,b", "3,0,0,a"), "1>2|", "interleaved"),
     ],
@@ -146,9 +148,55 @@ def test_doubts_are_spoken(text, expected, message, read):
         assert moves(read(text)) == expected
 
 
-def test_a_sensor_that_dropped_out_is_named(read):
-    with pytest.raises(ValueError, match=r"line 4: T out \[°C\] has no finite value"):
-        read(HEATER.replace(";5;", ";;"), columns=NAMES, reward=comfort)
+@pytest.mark.parametrize(
+    ("row", "expected", "lost", "column"),
+    [
+        (",0,0,0,a", "1>2| 4>5|", 2, "obs"),
+        ("NA,0,0,0,a", "1>2| 4>5|", 2, "obs"),
+        ("3,,0,0,a", "1>2 2>3| 4>5|", 1, "action"),
+        ("3,0,,0,a", "1>2 2>3| 4>5|", 1, "reward"),
+        ("3,0,0,,a", "1>2 2>3| 4>5|", 1, "terminated"),
+    ],
+)
+def test_an_empty_cell_costs_only_the_steps_that_need_it(row, expected, lost, column, read):
+    text = log("terminated,episode", "1,0,0,0,a", "2,0,0,0,a", row, "4,0,0,0,a", "5,0,0,0,a")
+    with pytest.warns(UserWarning, match=f"left out {lost} of 4 steps .* '{column}' at line 4"):
+        assert moves(read(text)) == expected
+
+
+def test_an_unlabelled_row_between_episodes_joins_neither(read):
+    text = log("episode", "1,0,0,a", "2,0,0,a", "6,0,0,", "7,0,0,b", "8,0,0,b")
+    with pytest.warns(UserWarning, match="'episode' at line 4"):
+        assert moves(read(text)) == "1>2| 7>8|"
+
+
+def test_labels_in_another_encoding_stay_apart(tmp_path):
+    text = log("episode", "1,0,0,да", "2,0,0,да", "7,0,0,но", "8,0,0,но")
+    (tmp_path / "log.csv").write_text(text, encoding="cp1251")
+    assert moves(Transitions.read(tmp_path / "log.csv")) == "1>2| 7>8|"
+
+
+@pytest.mark.parametrize(
+    ("role", "firsts", "expected"),
+    [
+        ("ignore", ["Fast", "Average", "Sum", "Fast"], "1>2 2>3 3>4|"),
+        ("ignore", ["Average"] * 4, "1>2 2>3 3>4|"),
+        ("ignore", ["Average", "Fast", "Fast", "Average"], "1>2 2>3 3>4|"),
+        ("episode", ["# 1", "# 1", "# 2", "# 2"], "1>2| 3>4|"),
+        ("episode", ["Total", "Total", "Sum", "Sum"], "1>2| 3>4|"),
+    ],
+)
+def test_no_row_of_numbers_is_dropped_for_its_first_cell(role, firsts, expected, read):
+    rows = [f"{first},{row},0,0" for row, first in enumerate(firsts, start=1)]
+    text = "\n".join(["Mode,obs,action,reward", *rows])
+    assert moves(read(text, columns={role: "Mode"})) == expected
+
+
+def test_a_last_row_is_a_summary_only_if_it_adds_up(read):
+    text = "note,obs,action,reward\na,1,0,5\nb,3,1,6\n"
+    assert moves(read(text + "Total,,1,11\nAverage,2,0.5,5.5")) == "1>3|"
+    with pytest.warns(UserWarning, match="line 4 starts with 'Average'.* read as a step"):
+        assert moves(read(text + "Average,7,1,5")) == "1>3 3>7|"
 
 
 def test_tag_names_under_a_loggers_preamble(read):
@@ -204,10 +252,10 @@ def test_an_npz_file_with_its_own_names(tmp_path):
         (log("time", "1,0,0,9", "2,0,0,8"), "oldest first"),
         (log("done", "1,0,0,0", "2,0,0,1"), "true end or a time limit"),
         (log("obs_speed", "1,0,0,0", "2,0,0,1"), "'obs_speed', which may or may not"),
-        (log("note", "1,0,0", "2,,0", "3,0,0"), "line 3: action has no finite value"),
+        (log("note", "1,0,0", "2,NaN,0", "3,0,0"), "line 3: action has no finite value"),
         (log("note", "1,0,0", "2,0,0", "NaN,0,0"), "line 4: obs has no finite value"),
         (log("note", "1,0,0", "2,open,0"), "line 3: action is 'open'"),
-        (log("terminated", "1,0,0,", "2,0,0,1"), "line 2: terminated is nan"),
+        (log("terminated", "1,0,0,", "2,0,0,1"), "line 2: terminated is empty"),
     ],
 )
 def test_a_fault_in_a_log_is_named(text, message, read):

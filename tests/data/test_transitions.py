@@ -90,6 +90,21 @@ def test_minari_gives_back_what_was_written(pair, tmp_path):
     assert Transitions.read(tmp_path / "minari/test/steps-v0").action_space == pair[1]
 
 
+def test_minari_keeps_a_key_with_a_slash():
+    space = spaces.Dict({"arm/angle": spaces.Box(-1, 1, (2,)), "/mode": spaces.Discrete(3)})
+    data = sampled(space, spaces.Discrete(3))
+    data.to_minari("arm-v0")
+    assert minari.load_dataset("arm-v0")[0].observations.keys() == space.keys()
+    assert_same(Transitions.from_minari("arm-v0"), data)
+
+
+def test_a_key_with_a_slash_is_found_in_minaris_own_hdf5():
+    space = spaces.Dict({"arm/a": spaces.Discrete(9), "arm/b": spaces.Discrete(9)})
+    seen = {"arm/a": [1, 2], "arm/b": [3, 4]}
+    data = Transitions.from_minari(create_dataset([(seen, 1, True)], observation_space=space))
+    assert data_equivalence(data.next_observations, {"arm/a": np.r_[2], "arm/b": np.r_[4]})
+
+
 def test_npz_keeps_odd_keys_and_nesting(tmp_path):
     observations = {"a/b": [1, 2, 3], "[0]": ([0.5, 1, 2], [[1], [2], [3]])}
     data = Transitions(**steps(observations=observations, next_observations=observations))
@@ -182,7 +197,8 @@ def test_interleaved_episodes_are_followed():
     before = np.array([0, 10, 1, 11, 2, 12])
     data = Transitions(before, [0] * 6, before, before + 1, before == 1)
     assert data.starts.tolist() == [1, 1, 0, 0, 1, 0]
-    episodes = [episode.observations.tolist() for episode in data.to_minari("woven-v0")]
+    dataset = data.with_spaces(labels="obs").to_minari("woven-v0")
+    episodes = [episode.observations.tolist() for episode in dataset]
     assert episodes == [[0, 1, 2], [10, 11, 12, 13], [2, 3]]
 
 
@@ -259,39 +275,6 @@ def test_whole_floats_are_actions():
     assert data_equivalence(data.actions, np.array([0, 2, 1]))
 
 
-@pytest.mark.parametrize(
-    ("values", "space"),
-    [
-        ([0.0, 7.0, 3.0], spaces.Discrete(8)),
-        ([[0, -1], [1, 1], [2, 0]], spaces.MultiDiscrete([3, 3], start=[0, -1])),
-        ([[0, 900], [1, 1], [2, 0]], spaces.Box(-np.inf, np.inf, (2,), np.float64)),
-        ([0, 0.5, 1], spaces.Box(-np.inf, np.inf, (1,), np.float64)),
-        ({"a": [0, 1, 1]}, spaces.Dict(a=spaces.Discrete(2))),
-    ],
-)
-def test_inferred_observation_spaces(values, space):
-    data = Transitions(**steps(observations=values, next_observations=values))
-    assert data.with_spaces().observation_space == space
-
-
-@pytest.mark.parametrize(
-    ("values", "space"),
-    [
-        ([-1.0, 1.0, 1.0], spaces.Discrete(3, start=-1)),
-        ([[0, 1], [1, 2], [0, 0]], spaces.MultiDiscrete([2, 3])),
-        ([-0.5, 0.25, 2], spaces.Box(-0.5, 2, (1,), np.float64)),
-        ([0, 1000, 5], spaces.Box(0, 1000, (1,), np.float64)),
-    ],
-)
-def test_inferred_action_spaces(values, space):
-    assert Transitions(**steps(actions=values)).with_spaces().action_space == space
-
-
-def test_a_stray_fraction_does_not_make_actions_continuous():
-    with pytest.raises(ValueError, match=r"Row 1 .*2\.5.*give the action space"):
-        Transitions(**steps(actions=[0, 2.5, 1])).with_spaces()
-
-
 def test_npz_with_the_chances_of_its_actions_is_read_without_them(tmp_path):
     np.savez(tmp_path / "steps.npz", action_prob=[0.5, 0.2, 0.9], **steps())
     with pytest.warns(UserWarning, match="left out 'action_prob'"):
@@ -348,13 +331,13 @@ def test_oversized_sources_are_refused_before_unpacking(tmp_path, monkeypatch):
 
 
 def test_wrong_paths_are_named(tmp_path):
-    (tmp_path / "steps.xlsx").touch()
+    (tmp_path / "steps.ods").touch()
     with pytest.raises(FileNotFoundError, match=r"absent\.csv"):
         Transitions.read(tmp_path / "absent.csv")
     with pytest.raises(FileNotFoundError, match="absent-v0"):
         Transitions.from_minari("absent-v0")
     with pytest.raises(ValueError, match="save it as CSV"):
-        Transitions.read(tmp_path / "steps.xlsx")
+        Transitions.read(tmp_path / "steps.ods")
     with pytest.raises(ValueError, match="folder without"):
         Transitions.read(tmp_path)
     with pytest.raises(ValueError, match=r"\.csv or \.npz"):

@@ -22,6 +22,7 @@ IMPORTERS = {"import_module", "find_spec", "importorskip"}
 
 NEEDED_WITHOUT_AN_IMPORT = {
     "psutil": "loky ends a worker's children with it",
+    "openpyxl": "pandas reads .xlsx files with it",
     "pygame-ce": "Gymnasium draws with it",
     "build": ".ci/run",
     "import-linter": ".ci/run",

@@ -33,6 +33,7 @@ ROOT = Path(__file__).parents[2]
         ("enjoy run --video a.mp4", "video"),
         ("enjoy run --no-render", ""),
         ("fit data.csv", ""),
+        ("fit data.parquet", "parquet"),
         ("fit .", "minari"),
         ("export run --minari mine/a-v0", "minari"),
         ("export run -o policy.onnx", "onnx"),

@@ -1,1 +1,1 @@
-"""Transitions in CSV, NPZ and Minari."""
+"""Transitions in tables, NPZ and Minari."""

@@ -1,20 +1,25 @@
-"""The numbers, arrays and times in a table's cells, as spreadsheets and programs spell them."""
+"""The numbers and arrays in a table's cells.
+
+pandas splits a file into cells, but is not asked to convert them. Its `thousands` option would
+read 1,5 as 15, and its default conversion of floats is not exact.
+"""
 
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
-Row = tuple[int, list[str]]  # a line number and its cells
+from protorefine.data.arrays import check_size
 
 # Spreadsheets write their truth values in the user's language.
 TRUE = ("true", "t", "yes", "y", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
 FALSE = ("false", "f", "no", "n", "falsch", "faux", "falso", "onwaar")
 TRUTH = dict.fromkeys((*TRUE, "on"), 1.0) | dict.fromkeys((*FALSE, "off"), 0.0)
-EMPTY = ("", "nan", "na", "none", "null")
+EMPTY = ("", "na", "n/a", "<na>", "none", "null")  # the usual ways to write a missing value
 SWAP_MARKS = str.maketrans(".,", ",.")
 ACCOUNTANTS_NEGATIVE = re.compile(r"\((\d[\d.,\s]*)\)|(\d[\d.,\s]*)-")
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,'’\s]\d{3})+(\.\d*)?")
@@ -24,97 +29,90 @@ ARRAY = re.compile(rf"\s*(?:[\[(]|{CALL})")
 WRAPPING = re.compile(rf"{CALL}|\b(?:dtype|device)=[\w.:']+|\bshape=\([\d, ]*\)|np\.|(?<=e)_")
 PUNCTUATION = str.maketrans("[](),;", "      ")
 MISSING_ITEM = re.compile(r"[\[(,;]\s*[,;]")
-CLOCK = re.compile(r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?")
 
 
 class LineError(ValueError):
-    """Its arguments are a line number and what is wrong there."""
+    """Its arguments are the number of a line or row, and what is wrong there."""
 
 
-def decimal_mark(rows: Iterable[Row], separator: str) -> str:
+def possible_marks(cell: Any) -> str:
+    """The decimal marks with which a cell is a number, if it shows any mark."""
+    if not isinstance(cell, str) or ("." not in cell and "," not in cell) or "[" in cell:
+        return ""
+    return "".join(mark for mark in ".," if math.isfinite(number(cell, mark)))
+
+
+def decimal_mark(cells: Iterable[tuple[int, Any]], separator: str) -> str:
     """The mark shown by the first number that can be read in only one way."""
     doubtful = None
-    for line, cells in rows:
-        for cell in (cell for cell in cells if "." in cell or "," in cell):
-            if cell.lstrip().startswith("["):  # its commas may part an array's numbers
-                continue
-            marks = [mark for mark in ".," if math.isfinite(_number(cell, mark))]
-            if len(marks) == 1:
-                return marks[0]
-            # Where commas separate the cells, 1.234 is written as programs write it.
-            if marks and doubtful is None and ("," in cell or separator != ","):
-                doubtful = line, cell
+    for line, cell in cells:
+        if len(marks := possible_marks(cell)) == 1:
+            return marks
+        # Where commas separate the cells, 1.234 is written as programs write it.
+        if marks and doubtful is None and ("," in cell or separator != ","):
+            doubtful = line, cell
     if doubtful is None:
         return "."
     line, cell = doubtful
     raise LineError(
         line,
-        f"{cell!r} could be {_number(cell, '.'):g} or {_number(cell, ','):g}. "
+        f"{cell!r} could be {number(cell, '.'):g} or {number(cell, ','):g}. "
         'Give the decimal mark: decimal="." or decimal="," (--decimal on the command line).',
     )
 
 
-def shows_number(cell: str) -> bool:
-    """Whether the cell holds a number or an array of them, in digits."""
-    return any(map(str.isdigit, cell)) and is_value(cell)
-
-
-def is_value(cell: str) -> bool:
-    return any(np.isfinite(_values(cell, mark)).all() for mark in ".,")
-
-
 def numbers(
-    cells: Sequence[str], lines: Sequence[int], name: str, decimal: str, width: int, gaps: bool
-) -> np.ndarray:
-    """(n, width) one column's values. With `gaps`, empty cells are NaN; others are refused."""
-    try:
-        plain = cells if decimal == "." else [cell.translate(SWAP_MARKS) for cell in cells]
-        table = np.array(plain, float).reshape(len(cells), width)
-        if np.isfinite(table).all():
-            return table
-    except ValueError:
-        pass
-    found: dict[str, np.ndarray] = {}
-    for line, cell in zip(lines, cells, strict=True):
-        if cell in found:
-            continue
-        found[cell] = values = _values(cell, decimal)
-        if gaps and is_empty(cell):
-            found[cell] = np.full(width, np.nan)
-        elif not np.isfinite(values).all():
-            raise LineError(line, f"{name} is {_complaint(cell.strip(), decimal)}")
-        elif len(values) != width:
-            problem = f"{name} holds {len(values)} numbers, and {width} in its first row."
-            raise LineError(line, f"{problem} Log the same values in every row.")
-    return np.array([found[cell] for cell in cells])
+    cells: np.ndarray, lines: np.ndarray, name: str, decimal: str, width: int, allow_nan: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """One column's (n, width) values, with NaN in empty cells, and (n,) flags of those cells."""
+    if cells.dtype != object:  # pandas marks a missing number with NaN
+        return cells.astype(float)[:, None], np.isnan(cells)
+    if width == 1 and set(map(type, cells)) == {str}:
+        with suppress(ValueError):
+            plain = cells if decimal == "." else [cell.translate(SWAP_MARKS) for cell in cells]
+            if np.isfinite(table := np.array(plain, float)).all():
+                return table[:, None], np.zeros(len(cells), bool)
+    check_size(len(cells) * width)
+    table, empty = np.full((len(cells), width), np.nan), np.array(list(map(is_empty, cells)), bool)
+    for row in np.flatnonzero(~empty):
+        found = values(cell := cells[row], decimal)
+        if not np.isfinite(found).all():
+            if allow_nan and isinstance(cell, str) and cell.strip().casefold() == "nan":
+                continue
+            raise LineError(lines[row], f"{name} is {_complaint(str(cell).strip(), decimal)}")
+        if len(found) != width:
+            problem = f"{name} holds {len(found)} numbers, and {width} in its first row."
+            raise LineError(lines[row], f"{problem} Log the same values in every row.")
+        table[row] = found
+    return table, empty
 
 
-def is_empty(cell: str) -> bool:
-    return cell.strip().casefold() in EMPTY
+def is_empty(cell: Any) -> bool:
+    return isinstance(cell, str) and cell.strip().casefold() in EMPTY
 
 
-def size(cell: str, decimal: str) -> int:
-    return len(_values(cell, decimal))
+def is_value(cell: Any) -> bool:
+    """Whether the cell holds a number, an array or a truth value, with either decimal mark."""
+    return any(np.isfinite(values(cell, mark)).all() for mark in ".,")
 
 
-def seconds(cell: str, decimal: str) -> float:
-    """A time as a number, or NaN. Of a date like 01/02/2025 14:05, only the clock is certain."""
-    if math.isfinite(number := _number(cell, decimal)):
-        return number
-    try:
-        moment = datetime.fromisoformat(cell.strip())
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    except ValueError:
-        if not (clock := CLOCK.search(cell.replace(",", "."))):
-            return math.nan
-        return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3] or 0)
+def shows_number(cell: Any) -> bool:
+    """Whether the cell holds a number or an array of them, in digits."""
+    return any(map(str.isdigit, str(cell))) and is_value(cell)
 
 
-def _values(cell: str, decimal: str) -> np.ndarray:
+def values(cell: Any, decimal: str) -> np.ndarray:
     """The cell's numbers, row by row if it holds an array. What is no number is NaN."""
+    if not isinstance(cell, str):
+        if isinstance(cell, np.ndarray) and cell.dtype == object:  # Parquet's nested lists
+            cell = cell.tolist()
+        try:
+            return np.ravel(np.array(cell, float))
+        except (TypeError, ValueError):
+            return np.array([math.nan])
     text = cell.strip()
-    if not ARRAY.match(text) or (text[0] == "(" and math.isfinite(_number(text, decimal))):
-        return np.array([_number(text, decimal)])
+    if not ARRAY.match(text) or (text[0] == "(" and math.isfinite(number(text, decimal))):
+        return np.array([number(text, decimal)])
     closed = text.count("[") == text.count("]") and text.count("(") == text.count(")")
     if not closed or text[-1] not in "])" or MISSING_ITEM.search(text):
         return np.array([math.nan])
@@ -127,11 +125,11 @@ def _values(cell: str, decimal: str) -> np.ndarray:
     try:
         return np.array(items, float)
     except ValueError:
-        return np.array([_number(item, ".") for item in items])
+        return np.array([number(item, ".") for item in items])
 
 
-def _number(cell: str, decimal: str) -> float:
-    """The cell's value, or NaN."""
+def number(cell: str, decimal: str) -> float:
+    """The value of a cell that a spreadsheet has formatted, or NaN."""
     text = unicodedata.normalize("NFKC", cell).strip().casefold().replace("−", "-")
     if negative := ACCOUNTANTS_NEGATIVE.fullmatch(text):
         text = "-" + (negative[1] or negative[2])
@@ -146,10 +144,8 @@ def _number(cell: str, decimal: str) -> float:
 
 
 def _complaint(cell: str, decimal: str) -> str:
-    if not cell:
-        return "empty. Fill it in, or remove the line."
     if ARRAY.match(cell) and "..." in cell:
         return "an array that was cut short with '...' in printing. Log array.tolist() instead."
-    if math.isfinite(_number(cell, decimal.translate(SWAP_MARKS))):
+    if math.isfinite(number(cell, decimal.translate(SWAP_MARKS))):
         return f"{cell!r:.60}, but the file's decimal mark is {decimal!r}. Use one mark throughout."
-    return f"{cell!r:.60}. Write a finite number or an array of them, or remove the line."
+    return f"{cell!r:.60}. Write a finite number or an array of them, or leave the cell empty."

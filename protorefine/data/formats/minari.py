@@ -3,7 +3,9 @@
 import os
 import shutil
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +54,7 @@ def read(dataset: Any) -> dict[str, Any]:
     space = _without_text(dataset.observation_space)
     width = 2 * sum(sizes(space, "observations"))
     check_size(int(dataset.total_steps) * (width + sum(sizes(dataset.action_space, "actions"))))
-    episodes = [
-        steps for episode in dataset.iterate_episodes() if (steps := _steps(episode, space))
-    ]
+    episodes = [steps for episode in _episodes(dataset) if (steps := _steps(episode, space))]
     if not episodes:
         raise ValueError("The Minari dataset holds no transitions. Collect some first.")
     shared = [name for name in episodes[0] if all(name in steps for steps in episodes)]
@@ -85,6 +85,8 @@ def write(dataset_id: str, episodes: Iterable[Batch], metadata: Mapping[str, Any
         # Minari warns of each optional field that is left out, which only matters for publishing.
         warnings.filterwarnings("ignore", r".* is (set to )?None", UserWarning)
         options = {"jpeg_encoding": False, **metadata}
+        if _has_slashes(metadata["observation_space"], metadata["action_space"]):
+            options.setdefault("data_format", "arrow")
         try:
             return minari.create_dataset_from_buffers(dataset_id, buffers, **options)
         except BaseException:
@@ -103,6 +105,48 @@ def _open_local(dataset_id: str) -> Any:
             f"`{command_line('minari', 'list', 'local')}`, or fetch it with "
             f"`{command_line('minari', 'download', dataset_id)}`."
         ) from None
+
+
+def _has_slashes(*both: spaces.Space) -> bool:
+    """Whether a Dict has a key with "/", which HDF5 takes for a path through nested groups."""
+    return any("/" in str(key) for space in both for path, _ in leaves(space) for key in path)
+
+
+def _episodes(dataset: Any) -> Iterator[Any]:
+    """The episodes. Where Minari cannot find its own keys in HDF5, they are read as nested."""
+    own = {"observations": dataset.observation_space, "actions": dataset.action_space}
+    if not _has_slashes(*own.values()) or dataset.storage.FORMAT != "hdf5":
+        yield from dataset.iterate_episodes()
+        return
+    jpeg = dataset.storage.metadata.get("jpeg_encoding", True)
+    storage = type(dataset.storage)(dataset.storage.data_path, *map(_nested, own.values()), jpeg)
+    for fields in storage.get_episodes(dataset.episode_indices):
+        flat = {name: _unnested(fields[name], space) for name, space in own.items()}
+        yield _minari().EpisodeData(**fields | flat)
+
+
+def _nested(space: Any) -> Any:
+    """The space with each key "a/b" made into a Dict "a" that holds "b"."""
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(_nested, space.spaces))
+    if not isinstance(space, spaces.Dict):
+        return space
+    nested = spaces.Dict()
+    for key, part in space.items():
+        *groups, last = key.split("/")
+        inner: Any = nested
+        for group in groups:
+            inner = inner.spaces.setdefault(group, spaces.Dict())
+        inner[last] = _nested(part)
+    return nested
+
+
+def _unnested(batch: Batch, space: Any) -> Batch:
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_unnested, batch, space.spaces))
+    if not isinstance(space, spaces.Dict):
+        return batch
+    return {key: _unnested(reduce(getitem, key.split("/"), batch), space[key]) for key in space}
 
 
 def _without_text(space: spaces.Space) -> spaces.Space:

@@ -10,13 +10,14 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from protorefine.data.arrays import MAX_NUMBERS, NAMES, Batch, as_batch, leaves, side_by_side
+from protorefine.data.arrays import MAX_NUMBERS, NAMES, ROW, Batch, as_batch, leaves, side_by_side
 from protorefine.data.columns import ColumnError, Naming, left_out
-from protorefine.data.formats.cells import seconds
-from protorefine.data.rows import Log
+from protorefine.data.formats.cells import LineError
+from protorefine.data.rows import Log, PlaceError, Times
 from protorefine.files import PathLike
 
 MAX_BYTES = 8 * MAX_NUMBERS
+NUMPYS_METHODS = {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}
 
 
 def write(file: IO[bytes], fields: Mapping[str, Batch]) -> None:
@@ -41,7 +42,7 @@ def read(path: PathLike, naming: Naming) -> Log:
                 "Save arrays of numbers with numpy.savez or Transitions.write."
             ) from error
     actions = as_batch(arrays[roles["actions"][0]], "actions")
-    log = Log({}, "Row {} (counting from 0)", np.arange(len(next(leaves(actions))[1])))
+    log = Log({}, ROW, np.arange(len(next(leaves(actions))[1])))
     for role, group in roles.items():
         found = {names[index]: arrays[index] for index in group if index in arrays}
         if role in NAMES:
@@ -49,7 +50,7 @@ def read(path: PathLike, naming: Naming) -> Log:
         elif role == "episode":
             log.episodes = {name: np.atleast_1d(array) for name, array in found.items()}
         elif role == "time":
-            log.times = {name: _times(array, name) for name, array in found.items()}
+            log.times = _times(found)
     unused = sorted(set(range(len(names))).difference(*roles.values()))
     log.warnings += left_out([names[index] for index in unused], roles)
     return log
@@ -67,7 +68,7 @@ def _arrays(
     for member in archive.files:
         members.setdefault(member.split("/")[0], []).append(member)
     names = list(members)
-    roles = naming.roles(names)
+    roles = naming.roles(names, [c for c, name in enumerate(names) if _holds_dates(archive, name)])
     needed = [*NAMES] if "next_observations" in roles else [*NAMES, "episode", "time"]
     groups = {index: members[names[index]] for role in needed for index in roles.get(role, [])}
     _check_unpacked_size(archive.zip, set().union(*groups.values()))
@@ -89,21 +90,39 @@ def _joined(arrays: Mapping[str, Batch]) -> Batch:
     return np.hstack(list(tables.values()))
 
 
-def _times(array: Any, name: str) -> np.ndarray:
-    array = np.atleast_1d(array)
-    if array.dtype.kind == "M":
-        array = array - array[:1]
-    if array.dtype.kind == "m":
-        return array / np.timedelta64(1, "s")
-    if array.dtype.kind in "US":
-        return np.array([seconds(text, ".") for text in array.astype(str).ravel()])
-    return side_by_side(as_batch(array, name)).ravel()
+def _holds_dates(archive: Any, name: str) -> bool:
+    """Whether an array is of NumPy's dates, going by the start of its header."""
+    item = archive.zip.NameToInfo.get(f"{name}.npy")
+    if item is None or item.compress_type not in NUMPYS_METHODS or item.file_size > MAX_BYTES:
+        return False
+    with archive.zip.open(item) as member:
+        return b"'descr': '<M8" in member.read(32)
+
+
+def _times(arrays: Mapping[str, Batch]) -> dict[str, Times]:
+    found, texts = {}, {}
+    for name, array in arrays.items():
+        array = np.atleast_1d(array)
+        if array.dtype.kind in "USM":
+            texts[name] = array.astype(str).ravel()
+        elif array.dtype.kind == "m":
+            found[name] = Times(array / np.timedelta64(1, "s"), dated=False)
+        else:
+            found[name] = Times(side_by_side(as_batch(array, name)).ravel(), dated=False)
+    if not texts:
+        return found
+    from protorefine.data.formats import times  # which imports pandas
+
+    try:
+        return found | times.read(texts, np.arange(max(map(len, texts.values()))), ".")
+    except LineError as error:
+        raise PlaceError(ROW.format(error.args[0]), error.args[1]) from None
 
 
 def _check_unpacked_size(archive: zipfile.ZipFile, names: set[str]) -> None:
     members = [item for item in archive.infolist() if item.filename.removesuffix(".npy") in names]
     # Only NumPy's own two methods stop unpacking at the size that a member declares.
-    if {item.compress_type for item in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+    if {item.compress_type for item in members} - NUMPYS_METHODS:
         raise _ContentError("Its compression is not NumPy's. Save it with numpy.savez.")
     if (size := sum(item.file_size for item in members)) > MAX_BYTES:
         raise _ContentError(
