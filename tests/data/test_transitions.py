@@ -16,7 +16,7 @@ from protorefine.data.formats import npz as transitions_npz
 SPACES = [
     (spaces.Box(-1, 1, (3,)), spaces.Discrete(3, start=-1)),
     (spaces.Discrete(9), spaces.Box(-2, 2, (1,))),
-    (spaces.Box(0, 255, (32, 32), np.uint8), spaces.MultiDiscrete([2, 3])),
+    (spaces.Box(0, 255, (4, 4), np.uint8), spaces.MultiDiscrete([2, 3])),
     (spaces.Tuple([spaces.Discrete(32), spaces.Discrete(11)]), spaces.MultiBinary(2)),
     (
         spaces.Dict(
@@ -80,7 +80,8 @@ def test_files_give_back_what_was_written(pair, name, tmp_path):
     assert_same(Transitions.read(tmp_path / name).with_spaces(*pair), data)
 
 
-@pytest.mark.parametrize("pair", SPACES)
+# Minari would take an array of this size for an image, and store it as a lossy JPEG.
+@pytest.mark.parametrize("pair", [*SPACES, (spaces.Box(0, 255, (32, 32), np.uint8), SPACES[2][1])])
 def test_minari_gives_back_what_was_written(pair, tmp_path):
     data = sampled(*pair)
     dataset = data.to_minari("test/steps-v0")
