@@ -41,6 +41,9 @@ class Perishables(DrawnEnv):
         self.state = np.array([left, order, np.clip(expected, LEAST_DEMAND, MOST_DEMAND)])
         return self.state.astype(np.float32), float(PRICE * sold - COST * order), False, False, {}
 
+    def reference_action(self) -> int:
+        return rule(self.state.astype(np.float32))
+
     def _shapes(self, pixels: np.ndarray) -> list[tuple[np.ndarray, tuple[int, int, int]]]:
         heights, colours = self.state / MAX_ORDER, (AGENT, GOAL, OBSTACLE)
         return [(bar(pixels, place, 3, heights[place]), colours[place]) for place in range(3)]

@@ -44,6 +44,9 @@ class Thermostat(DrawnEnv):
         reward = -float(abs(self.state[0] - self.state[3]))
         return self.state.astype(np.float32), reward, False, False, {}
 
+    def reference_action(self) -> np.ndarray:
+        return rule(self.state.astype(np.float32))
+
     def _shapes(self, pixels: np.ndarray) -> list[tuple[np.ndarray, tuple[int, int, int]]]:
         room, radiator, outdoors, wanted = (self.state + 10) / 90
         return [

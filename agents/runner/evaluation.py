@@ -13,7 +13,8 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from protorefine.agents.runner.masks import MaskReader
 
 STEP_CAP = 10_000  # for environments that declare no time limit
-Situation = tuple[Any, np.ndarray | None]  # an observation and its action mask
+# An observation, its action mask, and whether it is an episode's first.
+Situation = tuple[Any, np.ndarray | None, bool]
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ def run_episodes(
 
     Args:
         policy: has `predict(observations, deterministic=)`; it gets `action_masks=` if it
-            takes them, the environment has them, and no `use_masks` of its own is false.
+            takes them, the environment has them, and no `use_masks` of its own is false. If it
+            returns a `state`, it gets that back with `episode_start=`, as in SB3.
         envs: more copies mean fewer calls of `predict`. They are left open.
         max_steps: cap on an episode; by default the time limit, or `STEP_CAP` if there is none.
         on_step: called with the environment after each reset and step, to render it.
@@ -85,7 +87,7 @@ def run_episodes(
             (observation, info), ended = env.reset(seed=seed), False
             on_step(env)
             while not ended and result.lengths[episode] < max_steps:
-                action = yield observation, read_mask(info)
+                action = yield observation, read_mask(info), result.lengths[episode] == 0
                 observation, reward, terminated, truncated, info = env.step(action)
                 result.returns[episode] += np.asarray(reward).item()
                 result.lengths[episode] += 1
@@ -95,27 +97,40 @@ def run_episodes(
             if info.get("is_success") is not None:
                 result.successes[episode] = bool(info["is_success"])
 
-    running = {player: next(player) for player in map(play, copies[:count])}
-    while running:
-        actions = _choose(policy, copies[0].observation_space, running.values())
-        for player, action in zip(list(running), actions, strict=True):
-            try:
-                running[player] = player.send(action)
-            except StopIteration:
-                del running[player]
+    _play_side_by_side(policy, copies[0].observation_space, map(play, copies[:count]))
     return result
 
 
-def _choose(policy: Any, space: gym.Space, situations: Iterable[Situation]) -> np.ndarray:
-    observations, masks = zip(*situations, strict=True)
+def _play_side_by_side(
+    policy: Any, space: gym.Space, players: Iterable[Generator[Situation, Any, None]]
+) -> None:
+    rows = {player: next(player) for player in players}
+    running, state = set(rows), None
+    while running:
+        actions, state = _choose(policy, space, rows.values(), state)
+        for player, action in zip(list(rows), actions, strict=True):
+            try:
+                if player in running:
+                    rows[player] = player.send(action)
+            except StopIteration:
+                running.remove(player)
+                # A state has a part for each row of the batch, so the rows must then stay.
+                if state is None:
+                    del rows[player]
+
+
+def _choose(
+    policy: Any, space: gym.Space, situations: Iterable[Situation], state: Any
+) -> tuple[np.ndarray, Any]:
+    observations, masks, starts = zip(*situations, strict=True)
     batch: Any
     if isinstance(space, Box | Discrete):  # several times faster than the general way
         batch = np.array(observations, space.dtype).reshape(len(masks), *(space.shape or ()))
     else:
         batch = create_empty_array(space, len(masks))
         batch = concatenate(space, observations, batch)
-    given = [mask for mask in masks if mask is not None]
-    if not given:
-        return policy.predict(batch, deterministic=True)[0]
-    filled = np.array([np.ones_like(given[0]) if mask is None else mask for mask in masks])
-    return policy.predict(batch, deterministic=True, action_masks=filled)[0]
+    options = {} if state is None else {"state": state, "episode_start": np.array(starts)}
+    if given := [mask for mask in masks if mask is not None]:
+        filled = [np.ones_like(given[0]) if mask is None else mask for mask in masks]
+        options["action_masks"] = np.array(filled)
+    return policy.predict(batch, deterministic=True, **options)

@@ -3,24 +3,18 @@
 import argparse
 import itertools
 import math
-import os
 import re
-import sys
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from protorefine.cli import options
+from protorefine.cli import batch, options
 from protorefine.cli.summary import print_rows
 from protorefine.commands import command_line
-from protorefine.experiments.compare import workers
 from protorefine.experiments.compare.jobs import BASELINES, Algorithm, Job, Run, Task
 from protorefine.experiments.compare.plan import NAMES, VARIANTS, Choice, make_task, pair_up
 from protorefine.experiments.compare.store import RunStore
 
-SOME_RUNS_CRASHED = 1
-MAX_RUNS = 10_000
 MAX_SEED = 2**32 - 1  # NumPy's global generator, which SB3 seeds
 
 
@@ -36,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     count = options.at_least(1)
     _add_runs(parser.add_argument_group("what to run", conflict_handler="resolve"), count)
     _add_scoring(parser.add_argument_group("scoring"), count)
-    _add_work(parser.add_argument_group("how to run"), count)
+    _add_work(parser.add_argument_group("how to run"))
 
 
 def _add_runs(group: Any, count: Any) -> None:
@@ -100,10 +94,8 @@ def _add_scoring(group: Any, count: Any) -> None:
     options.add_step_cap(group)
 
 
-def _add_work(group: Any, count: Any) -> None:
-    where = group.add_mutually_exclusive_group()
-    where.add_argument("-j", "--jobs", type=count, help="runs at a time (default: one per core)")
-    where.add_argument("--cluster", metavar="ADDRESS", help="run on this Dask scheduler's workers")
+def _add_work(group: Any) -> None:
+    batch.add_arguments(group)
     for flag, meaning in {
         "--skip-impossible": "leave out pairs that cannot run, instead of refusing to start",
         "--redo": "first discard the saved runs of these algorithms on these environments",
@@ -114,20 +106,17 @@ def _add_work(group: Any, count: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.cluster == "":  # an unset shell variable must not move the work to this machine
-        raise ValueError("--cluster needs an address, as printed by `dask scheduler`.")
+    batch.check_arguments(args)
     store = RunStore(args.output)
     if args.report_only:
         _saved_runs(store)  # a folder that holds no comparison is left as it is
     jobs = [] if args.report_only else _plan(args)
     with store.claimed(jobs):
-        crashes = _work(jobs, store, args) if jobs else 0
+        crashes = batch.work(jobs, store, args, _describe, args.redo) if jobs else 0
         _report(store)
         if args.pack:
             store.pack()
-    if crashes:
-        print(f"{crashes} of the runs crashed: see the report. The same command tries them again.")
-        raise SystemExit(SOME_RUNS_CRASHED)
+    batch.exit_if_crashed(crashes)
 
 
 def _plan(args: argparse.Namespace) -> list[Job]:
@@ -141,10 +130,10 @@ def _plan(args: argparse.Namespace) -> list[Job]:
         remedy = ["To run the other pairs, add --skip-impossible."] if pairs else []
         raise ValueError(" ".join([*impossible, *remedy]))
     seeds = range(args.seed, args.seed + args.seeds)
-    if len(pairs) * args.seeds > MAX_RUNS or seeds[-1] > MAX_SEED:
+    if len(pairs) * args.seeds > batch.MAX_RUNS or seeds[-1] > MAX_SEED:
         raise ValueError(
             f"Seeds {seeds[0]} to {seeds[-1]} are too many or too high: one command takes up to "
-            f"{MAX_RUNS:,} runs, with seeds up to {MAX_SEED}."
+            f"{batch.MAX_RUNS:,} runs, with seeds up to {MAX_SEED}."
         )
     for sentence in impossible:
         print(f"Skipped: {sentence}")
@@ -209,39 +198,10 @@ def _split_outside_brackets(text: str) -> list[str]:
     return items
 
 
-def _work(jobs: Sequence[Job], store: RunStore, args: argparse.Namespace) -> int:
-    """Run the jobs that the folder lacks, and return how many crashed."""
-    with ExitStack() as stack:
-        client = stack.enter_context(workers.connect(args.cluster)) if args.cluster else None
-        waiting = store.admit(jobs, args.redo)
-        if client is None:
-            cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-            processes = args.jobs or len(cores) or os.cpu_count() or 1
-            runs, where = workers.run_locally(waiting, processes), f"up to {processes} at a time"
-        else:
-            runs = workers.run_on_cluster(waiting, client)
-            where = f"on the cluster, which has {len(client.nthreads())} workers now"
-        saved = f"{len(jobs) - len(waiting)} of {len(jobs)} runs are saved"
-        print(f"{saved}; {len(waiting)} to run, {where}." if waiting else f"{saved}.", flush=True)
-        return _follow(runs, len(waiting), store)
+def _describe(ended: Run) -> str:
+    from protorefine.experiments.compare.tables import describe_run  # imports SciPy
 
-
-def _follow(runs: Generator[Run, None, None], count: int, store: RunStore) -> int:
-    from rich import progress
-
-    from protorefine.experiments.compare.tables import describe_run
-
-    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
-    bar = progress.Progress(*columns, transient=True, disable=not sys.stdout.isatty())
-    crashes = 0
-    with closing(runs), bar:
-        row = bar.add_task("", total=count)
-        for number, ended in enumerate(runs, 1):
-            store.save(ended)
-            crashes += not ended.completed
-            print(f"[{number}/{count}] {describe_run(ended)}", flush=True)
-            bar.advance(row)
-    return crashes
+    return describe_run(ended)
 
 
 def _saved_runs(store: RunStore) -> list[Run]:

@@ -11,7 +11,7 @@ from protorefine import __version__
 from protorefine.cli.blame import needs_traceback
 
 # Each is a module of this package, with `add_arguments(parser)` and `run(args)`.
-COMMANDS = ("train", "evaluate", "enjoy", "fit", "export", "analyze", "compare")
+COMMANDS = ("train", "evaluate", "enjoy", "fit", "export", "analyze", "compare", "benchmark")
 MISTAKE = 2
 INTERRUPTED = 130
 

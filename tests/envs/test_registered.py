@@ -30,7 +30,7 @@ def rollout(env, seed, steps=60):
         trace += [observation, reward, terminated]
         if terminated or truncated:
             trace.append(env.reset()[0])
-    return np.hstack(trace)
+    return np.hstack([np.hstack([*x.values()]) if isinstance(x, dict) else x for x in trace])
 
 
 def optimal_q(mdp, sweeps=500):
@@ -47,6 +47,9 @@ def test_passes_the_checker(env_id):
         if "Noisy" in env_id:
             # Noise is an unbounded wrapper, and Pendulum's own actions are not in [-1, 1].
             warnings.filterwarnings("ignore", ".*(infinity|unwrapped|symmetric and normalized)")
+        if ".families." in gym.spec(env_id).entry_point:
+            # Like users' own tasks, these keep their own units, and declare no bounds.
+            warnings.filterwarnings("ignore", ".*(infinity|symmetric and normalized)")
         env = gym.make(env_id)
         check_env(env if "Noisy" in env_id else env.unwrapped, skip_render_check="Noisy" in env_id)
 
@@ -66,7 +69,8 @@ def test_frames_follow_the_state(env_id):
     env.action_space.seed(0)
     frames = {env.render().tobytes()}
     for _ in range(5):
-        env.step(env.action_space.sample())
+        if env.step(env.action_space.sample())[2]:
+            env.reset()
         frames.add(env.render().tobytes())
     assert len(frames) > 1
 

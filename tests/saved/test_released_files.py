@@ -11,8 +11,11 @@ import pytest
 from saved_files import FORMAT_1
 
 from protorefine import FiniteMDP
+from protorefine.experiments.compare import statistics, tables
+from protorefine.experiments.compare.store import RunStore
 
 COMPARISON = FORMAT_1 / "compare"
+FORMAT_2_COMPARISON = FORMAT_1.with_name("format_2") / "compare"
 
 
 @pytest.mark.parametrize(
@@ -57,6 +60,16 @@ def test_a_comparison_gives_the_released_tables(reported, table):
     # A later release may add columns.
     found = [{column: row[column] for column in expected[0]} for row in rows(reported / table)]
     assert sorted(found, key=str) == sorted(expected, key=str)
+
+
+def test_a_comparison_of_format_2_gives_the_tables_that_it_gave(tmp_path):
+    tasks = statistics.by_task(RunStore(FORMAT_2_COMPARISON).load())
+    runs = [run for rivals in tasks.values() for series in rivals for run in series.runs]
+    for name, table in (("runs.csv", tables.run_table), ("curves.csv", tables.curve_table)):
+        table(runs).write_csv(tmp_path / name)
+        expected = rows(FORMAT_2_COMPARISON / f"expected_{name}")
+        found = [{column: row[column] for column in expected[0]} for row in rows(tmp_path / name)]
+        assert found == expected
 
 
 def test_a_crashed_run_is_reported_with_its_error(reported):

@@ -2,9 +2,10 @@
 
 import itertools
 import math
+from dataclasses import replace
 from typing import Literal
 
-from protorefine.experiments.compare.jobs import Job, Result
+from protorefine.experiments.compare.jobs import Job, Result, Study
 
 FIRST_CHECKPOINT = 100
 CHECKPOINT_RATIO = 1.25
@@ -48,6 +49,32 @@ def hold_status(job: Job, result: Result) -> Hold:
     if result.error is not None or not any(_met(result, job.task.target)[-1:]):
         return "missed"
     return "not measured" if job.stop_at_target else "unconfirmed"
+
+
+def of_linear_policy(result: Result) -> Result:
+    """The run with the linear policy's returns in place of `predict`'s, where it was scored."""
+    returns = [-math.inf if score is None else score for score in result.linear_returns]
+    return replace(result, returns=returns)
+
+
+def later_checks(result: Result, target: float | None) -> list[bool]:
+    """Whether each check after a hold's own three met the target."""
+    first = first_check(result, target, "hold")
+    return [] if first is None else _met(result, target)[first + CHECKS_TO_HOLD :]
+
+
+def is_settled(result: Result, target: float | None, study: Study) -> bool:
+    """Whether both policies have held the target or run out of steps, so that a run may end."""
+    if study.hold_by is None:
+        return False
+    too_late = CHECKPOINT_RATIO * result.steps[-1] > study.hold_by
+
+    def settled(curve: Result, later: int) -> bool:
+        if first_check(curve, target, "hold") is None:
+            return too_late and not _met(curve, target)[-1]
+        return len(later_checks(curve, target)) >= later
+
+    return settled(result, study.later_checks) and settled(of_linear_policy(result), 0)
 
 
 def _met(result: Result, target: float | None) -> list[bool]:

@@ -3,7 +3,7 @@
 All of it is plain data, so that it can go to another machine or into a JSON file.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from protorefine.agents.baselines.catalogue import CATALOGUE
@@ -12,6 +12,7 @@ from protorefine.experiments.environments import EnvRecipe
 OURS = "protorefine"
 BASELINES = tuple(CATALOGUE)
 RANDOM, CONTROLLER = "random", "controller"
+CHECKPOINT_SEEDS = 10_000
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,25 @@ class Task:
     target: float | None
     exact: bool  # scored by the expected return from the transition table, not by episodes
     episodes: int  # at each checkpoint
-    final_episodes: int
+    final_episodes: int  # with none, the last checkpoint's score is final
     max_episode_steps: int
+    first_seed: int = CHECKPOINT_SEEDS  # of the episodes at every checkpoint
+    numbered: bool = False  # a family: each run's seed is also the environment's `task`
+
+    def for_seed(self, seed: int) -> "Task":
+        if not self.numbered:
+            return self
+        return replace(self, env=replace(self.env, kwargs={**self.env.kwargs, "task": seed}))
+
+
+@dataclass(frozen=True)
+class Study:
+    """What a job of the benchmark asks beyond a comparison's. Its linear policy is scored too."""
+
+    checks: list[int]  # in place of the usual checkpoints
+    has_reference: bool  # whether to score the environment's controller, or else random actions
+    hold_by: int | None = None  # the last step at which a hold may begin; None never stops early
+    later_checks: int = 0  # that follow a hold's three, to show whether it lapses
 
 
 @dataclass(frozen=True)
@@ -47,6 +65,7 @@ class Job:
     stop_at_target: bool
     stop_when_held: bool = False
     max_cpu_seconds: float | None = None
+    study: Study | None = None
 
     def __str__(self) -> str:
         return f"{self.task.env.id} {self.algorithm.label} seed {self.seed}"
@@ -67,6 +86,10 @@ class Result:
     capped: bool = False  # the step cap ended a scored episode
     error: str | None = None
     machine: dict[str, str] = field(default_factory=dict)
+    # The rest is recorded for a `Study` alone. The lists have one entry per checkpoint.
+    linear_returns: list[float | None] = field(default_factory=list)
+    model_kinds: list[str | None] = field(default_factory=list)
+    yardstick: float | None = None  # the return of the reference, or of random actions
 
 
 @dataclass(frozen=True)

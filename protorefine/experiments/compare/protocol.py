@@ -1,10 +1,12 @@
 """One run under the protocol that every algorithm shares."""
 
+import functools
 import platform
 import random
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -17,12 +19,16 @@ import protorefine
 from protorefine.agents.baselines.catalogue import CATALOGUE, SB3, SBX
 from protorefine.agents.baselines.fixed import Controller, RandomPolicy
 from protorefine.experiments.compare.controllers import find_controller
-from protorefine.experiments.compare.holding import checkpoints, first_check
+from protorefine.experiments.compare.holding import checkpoints, first_check, is_settled
 from protorefine.experiments.compare.jobs import OURS, RANDOM, Job, Result
 from protorefine.experiments.compare.scoring import Scorer
-from protorefine.experiments.compare.stopwatch import Stopwatch, older_objects_frozen
+from protorefine.experiments.compare.stopwatch import (
+    Stopwatch,
+    forget_jax_compilations,
+    older_objects_frozen,
+)
 
-WARM_UP_STEPS = 200
+WARM_UP_STEPS = 100
 
 
 def run_job(job: Job) -> Result:
@@ -30,7 +36,7 @@ def run_job(job: Job) -> Result:
 
     The job needs a process to itself: the clock and SB3's random generators are the process's.
     """
-    result = Result()
+    result, job = Result(), replace(job, task=job.task.for_seed(job.seed))
     try:
         result.machine = _machine(job)
         (_train_and_score if job.algorithm.learns else _only_score)(job, result)
@@ -61,15 +67,35 @@ def _train_and_score(job: Job, result: Result) -> None:
     def reached(steps: int) -> bool:
         with stopwatch.paused():
             recent = [float(episode["r"]) for episode in agent.policy.ep_info_buffer]
-            _record(result, steps, stopwatch.seconds, scorer.checkpoint(agent.policy), recent)
+            if job.study is None:
+                score = scorer.checkpoint(agent.policy)
+            else:
+                score, linear = scorer.with_linear_policy(agent.policy)
+                result.linear_returns.append(linear)
+                result.model_kinds.append(agent.policy.model_kind)
+            _record(result, steps, stopwatch.seconds, score, recent)
             return not _ends_early(job, result)
 
+    forget_jax_compilations()
     # Again, since the limit holds only for the libraries loaded when it is set.
     with threadpool_limits(1), closing(Scorer(job.task)) as scorer, older_objects_frozen():
+        if job.study is not None:
+            result.yardstick = yardstick(job, scorer)
         stopwatch = Stopwatch()
-        with stopwatch.skipping_compilation(), closing(build()) as agent:
-            agent.train(checkpoints(job.steps), reached)
-            result.final_returns, result.capped = scorer.final(agent.policy), scorer.capped
+        with stopwatch.skipping_numba(), closing(build()) as agent:
+            agent.train(job.study.checks if job.study else checkpoints(job.steps), reached)
+            afresh = job.task.final_episodes > 0
+            result.final_returns = scorer.final(agent.policy) if afresh else result.returns[-1:]
+            result.capped = scorer.capped
+
+
+def yardstick(job: Job, scorer: Scorer) -> float:
+    """The score of the task's reference controller, or without one, of random actions."""
+    if job.study is not None and job.study.has_reference:
+        return scorer.reference()
+    with job.task.env.make() as env:
+        policy = RandomPolicy(env, seed=0)
+    return scorer.checkpoint(policy)
 
 
 def _record(result: Result, steps: int, seconds: float, score: float, recent: list[float]) -> None:
@@ -83,6 +109,7 @@ def _ends_early(job: Job, result: Result) -> bool:
     return (
         (job.stop_at_target and first_check(result, job.task.target, "meet") is not None)
         or (job.stop_when_held and first_check(result, job.task.target, "hold") is not None)
+        or (job.study is not None and is_settled(result, job.task.target, job.study))
         or (job.max_cpu_seconds is not None and result.cpu_seconds[-1] >= job.max_cpu_seconds)
     )
 
@@ -108,16 +135,21 @@ class _Ours:
 
 
 def _prepare_ours(job: Job) -> Callable[[], Any]:
-    """Pay for imports with a throw-away agent, and return what builds the real one."""
-    with closing(_Ours(job)) as agent:
-        agent.train([min(job.steps, WARM_UP_STEPS)], lambda _: True)
-    if job.steps > WARM_UP_STEPS:
+    """Pay for imports, which are not charged, and return what builds the agent."""
+    _warm_up()
+    if job.steps > 2 * WARM_UP_STEPS or job.algorithm.settings.get("model") == "network":
         import_module("optax")  # with JAX, for the networks that a longer run may turn to
     return lambda: _Ours(job)
 
 
+@functools.cache
+def _warm_up() -> None:
+    """A throw-away agent makes the imports that wait for a process's first fit."""
+    protorefine.PrototypeLSPI("CartPole-v1", seed=0).learn(WARM_UP_STEPS)
+
+
 def _prepare_sb3(job: Job) -> Callable[[], Any]:
-    """The same for a baseline, whose first update imports much of torch."""
+    """The same for a baseline, by a throw-away model: a first update imports much of torch."""
     import torch
 
     from protorefine.agents.baselines.algorithms import make_baseline, warm_up_settings

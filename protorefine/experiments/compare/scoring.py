@@ -1,27 +1,39 @@
 """Scoring a greedy policy: on fixed episodes, or exactly where there is a transition table."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from protorefine.agents.runner.evaluation import run_episodes
+from protorefine.envs.families.base import reference_returns
 from protorefine.experiments.compare.jobs import Task
 
-CHECKPOINT_SEEDS = 10_000  # the first reset seed of the episodes at every checkpoint
-FINAL_SEEDS = 1_000_000  # and of the fresh episodes that score the final policy
-COPIES = 20  # environments stepped side by side, to share calls of `predict`
+FINAL_SEEDS = 1_000_000  # the first reset seed of the fresh episodes that score the final policy
+MAX_COPIES = 200  # environments stepped side by side, to share calls of `predict`
 
 
 class Scorer:
     def __init__(self, task: Task) -> None:
         self._task = task
-        copies = 1 if task.exact else min(COPIES, task.episodes)
+        copies = 1 if task.exact else min(MAX_COPIES, task.episodes)
         self._envs = [task.env.make() for _ in range(copies)]
         self.capped = False
 
     def checkpoint(self, policy: Any) -> float:
-        return float(np.mean(self._returns(policy, CHECKPOINT_SEEDS, self._task.episodes)))
+        return float(np.mean(self._returns(policy, self._task.first_seed, self._task.episodes)))
+
+    def with_linear_policy(self, agent: Any) -> tuple[float, float]:
+        """The scores of `predict` and of the linear policy. If they act alike, one serves both."""
+        both = _SideBySide(agent)
+        score = self.checkpoint(both)
+        return score, score if both.alike else self.checkpoint(both.linear)
+
+    def reference(self) -> float:
+        """The score of the environment's own reference controller."""
+        seeds = range(self._task.first_seed, self._task.first_seed + self._task.episodes)
+        return float(np.mean(reference_returns(self._envs[0], seeds)))
 
     def final(self, policy: Any) -> list[float]:
         return self._returns(policy, FINAL_SEEDS, self._task.final_episodes)
@@ -45,6 +57,25 @@ class Scorer:
             raise ValueError("The environment gave a return that is not finite while scoring.")
         self.capped |= any(evaluation.capped.any() for evaluation in evaluations)
         return returns.tolist()
+
+
+class _SideBySide:
+    """Acts as the agent does, and notes whether its linear policy would ever do otherwise."""
+
+    def __init__(self, agent: Any) -> None:
+        self._agent, self.use_masks, self.alike = agent, agent.use_masks, True
+        self.linear = SimpleNamespace(
+            predict=agent.linear_policy().predict, use_masks=agent.use_masks
+        )
+
+    def predict(self, observations: Any, action_masks: Any = None, **options: Any) -> Any:
+        options["action_masks"] = action_masks
+        actions, state = self._agent.predict(observations, **options)
+        # A policy with a memory has a state of its own, so it is played apart.
+        self.alike &= state is None
+        if self.alike:
+            self.alike = np.array_equal(actions, self.linear.predict(observations, **options)[0])
+        return actions, state
 
 
 def has_true_table(env: gym.Env) -> bool:

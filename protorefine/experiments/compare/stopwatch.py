@@ -1,13 +1,10 @@
 """The CPU time that a run is charged for."""
 
-import functools
 import gc
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-
-_JAX_COMPILER = "/jax/core/compile/"  # how its events' names begin
 
 
 @contextmanager
@@ -22,6 +19,12 @@ def older_objects_frozen() -> Iterator[None]:
         yield
     finally:
         gc.unfreeze()
+
+
+def forget_jax_compilations() -> None:
+    """Make the next run compile for itself, as it would in a user's own process."""
+    if jax := sys.modules.get("jax"):
+        jax.clear_caches()
 
 
 class Stopwatch:
@@ -43,8 +46,8 @@ class Stopwatch:
             self._pause(-1)
 
     @contextmanager
-    def skipping_compilation(self) -> Iterator[None]:
-        """Pause while Numba or JAX compiles or loads a function that the warm-up did not reach."""
+    def skipping_numba(self) -> Iterator[None]:
+        """Pause while Numba compiles or loads a function, since its disk cache spares users."""
         with self.paused():
             from numba.core import event
 
@@ -57,42 +60,9 @@ class Stopwatch:
             def on_end(self, _: object) -> None:
                 pause(-1)
 
-        with event.install_listener("numba:compiler_lock", Pauser()), _around_jax_compiler(pause):
+        with event.install_listener("numba:compiler_lock", Pauser()):
             yield
 
     def _pause(self, change: int) -> None:
         self._counted, self._since = self.seconds, time.process_time()
         self._pauses += change
-
-
-@contextmanager
-def _around_jax_compiler(pause: Callable[[int], None]) -> Iterator[None]:
-    listeners = _jax_listeners() if "jax" in sys.modules else []
-    listeners.append(pause)
-    try:
-        yield
-    finally:
-        listeners.remove(pause)
-
-
-@functools.cache
-def _jax_listeners() -> list[Callable[[int], None]]:
-    """Functions to call with 1 as JAX starts a stage of compiling, and with -1 as it ends.
-
-    Older versions of JAX announce only the ends, and cannot drop a listener.
-    """
-    from jax import monitoring
-
-    listeners: list[Callable[[int], None]] = []
-    depth = 0
-
-    def tell(change: int, event: str, *_: object, **__: object) -> None:
-        nonlocal depth
-        if event.startswith(_JAX_COMPILER) and depth + change >= 0:
-            depth += change
-            for listener in listeners:
-                listener(change)
-
-    monitoring.register_scalar_listener(functools.partial(tell, 1))
-    monitoring.register_event_duration_secs_listener(functools.partial(tell, -1))
-    return listeners

@@ -21,12 +21,21 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from protorefine.experiments.compare.jobs import CONTROLLER, Algorithm, Job, Result, Run, Task
+from protorefine.experiments.compare.jobs import (
+    CONTROLLER,
+    Algorithm,
+    Job,
+    Result,
+    Run,
+    Study,
+    Task,
+)
 from protorefine.experiments.environments import EnvRecipe
 from protorefine.files import write_atomically
 from protorefine.logging.logger import Logger
 
-FORMAT = 2  # 1 lacks the job's `stop_when_held` and `max_cpu_seconds`
+# Format 1 lacks the job's `stop_when_held` and `max_cpu_seconds`, and 2 what a `Study` adds.
+FORMAT = 3
 REPORTS = ("runs.csv", "curves.csv", "summary.md", "report.html", "overview.png")
 
 
@@ -91,7 +100,7 @@ class RunStore:
     def pack(self) -> None:
         """Move the completed runs into one file. Their own files go only once it is on disk."""
         completed = [run for run in self.load() if run.completed]
-        self._write_pack(completed)
+        write_pack(self._pack, completed)
         for run in completed:
             self._path(run.job).unlink(missing_ok=True)
         for folder in [*self.folder.glob("runs/*/"), self.folder / "runs"]:
@@ -158,7 +167,7 @@ class RunStore:
     def _discard(self, jobs: Sequence[Job]) -> None:
         paths, packed = set(map(self._path, jobs)), self._packed()
         if paths & packed.keys():
-            self._write_pack([run for path, run in packed.items() if path not in paths])
+            write_pack(self._pack, [run for path, run in packed.items() if path not in paths])
         for job in jobs:
             self._path(job).unlink(missing_ok=True)
             self._discard_curves(job)
@@ -176,19 +185,24 @@ class RunStore:
 
     def _packed(self) -> dict[Path, Run]:
         """The packed runs, by the paths that their own files would have."""
-        runs: dict[Path, Run] = {}
-        lines = self._pack.read_bytes().splitlines() if self._pack.exists() else []
-        for number, line in enumerate(lines, 1):
-            if line.strip():
-                with _naming_damage(f"on line {number} of {self._pack}", "line"):
-                    run = _run_from(json.loads(line))
-                    if runs.setdefault(self._path(run.job), run) is not run:
-                        raise ValueError(f"it repeats {run.job}")
-        return runs
+        runs = read_pack(self._pack) if self._pack.exists() else []
+        return {self._path(run.job): run for run in runs}
 
-    def _write_pack(self, runs: Iterable[Run]) -> None:
-        with write_atomically(self._pack) as file:
-            file.writelines(map(_line, runs))
+
+def read_pack(path: Path) -> list[Run]:
+    runs: dict[tuple[str, str, int], Run] = {}
+    for number, line in enumerate(path.read_bytes().splitlines(), 1):
+        if line.strip():
+            with _naming_damage(f"on line {number} of {path}", "line"):
+                run = _run_from(json.loads(line))
+                if runs.setdefault((*_pair(run.job), run.job.seed), run) is not run:
+                    raise ValueError(f"it repeats {run.job}")
+    return list(runs.values())
+
+
+def write_pack(path: Path, runs: Iterable[Run]) -> None:
+    with write_atomically(path) as file:
+        file.writelines(map(_line, runs))
 
 
 @contextmanager
@@ -207,13 +221,14 @@ def _line(run: Run) -> bytes:
 
 
 def _run_from(record: dict[str, Any]) -> Run:
-    if record["format"] not in (1, FORMAT):
+    if record["format"] not in (1, 2, FORMAT):
         raise ValueError(
-            f"its format is {record['format']!r}, and this version reads 1 and {FORMAT}"
+            f"its format is {record['format']!r}, and this version reads 1 to {FORMAT}"
         )
     job = record["job"]
     task = Task(**job["task"] | {"env": EnvRecipe(**job["task"]["env"])})
-    job = Job(**job | {"task": task, "algorithm": Algorithm(**job["algorithm"])})
+    study = Study(**job["study"]) if job.get("study") else None
+    job = Job(**job | {"task": task, "algorithm": Algorithm(**job["algorithm"]), "study": study})
     if not (isinstance(task.target, int | float | None) and isinstance(job.algorithm.origin, str)):
         raise ValueError("its target must be a number or null, and its origin text")
     return Run(job, None if record["result"] is None else _checked(Result(**record["result"])))
@@ -222,6 +237,9 @@ def _run_from(record: dict[str, Any]) -> Run:
 def _checked(result: Result) -> Result:
     curves: list[list] = [result.cpu_seconds, result.returns, result.training_returns]
     if any(len(curve) != len(result.steps) for curve in curves):
+        raise ValueError("its curves differ in length")
+    extras: list[list] = [result.linear_returns, result.model_kinds]
+    if any(len(curve) not in (0, len(result.steps)) for curve in extras):
         raise ValueError("its curves differ in length")
     if result.error is None and not (result.steps and result.final_returns):
         raise ValueError("it has neither returns nor an error")
@@ -279,5 +297,6 @@ def _terms(job: Job, with_algorithm: bool) -> dict[str, Any]:
     if with_algorithm:
         terms |= {"steps": job.steps, "stop-at-target": job.stop_at_target}
         terms |= {"stop-when-held": job.stop_when_held, "max-cpu": job.max_cpu_seconds}
+        terms |= asdict(job.study) if job.study else {}
         terms |= job.algorithm.settings
     return json.loads(json.dumps(terms))  # as they would be read back: tuples become lists

@@ -61,3 +61,22 @@ def test_a_policy_that_learned_without_masks_gets_none():
             return np.zeros_like(observations), None
 
     assert run_episodes(Unmasked(), gym.make("Taxi-v4"), [0]).mean == -200
+
+
+def test_a_policy_with_a_memory_gets_its_state_back():
+    class Alternating:
+        """Its state counts each row's steps, by which it pushes left and right in turn."""
+
+        def predict(self, observations, state=None, episode_start=None, deterministic=True):
+            steps = np.zeros(len(observations), int) if state is None else state * ~episode_start
+            return steps % 2, steps + 1
+
+    def length(seed):
+        env, steps = gym.make("CartPole-v1"), 0
+        env.reset(seed=seed)
+        while not env.step(steps % 2)[2]:
+            steps += 1
+        return steps + 1
+
+    envs = [gym.make("CartPole-v1") for _ in range(3)]
+    assert list(run_episodes(Alternating(), envs, range(7)).lengths) == [*map(length, range(7))]

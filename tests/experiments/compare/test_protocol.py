@@ -5,6 +5,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from protorefine import PrototypeLSPI
 from protorefine.agents.baselines.fixed import Controller, RandomPolicy
 from protorefine.experiments.compare import stopwatch as compare_stopwatch
 from protorefine.experiments.compare.holding import checkpoints
@@ -214,11 +215,11 @@ def test_a_run_is_charged_for_its_training_steps_alone(name, late, clock, monkey
     assert len(result.final_returns) == 4
 
 
-def test_compilation_is_not_charged(clock):
+def test_numbas_compilation_is_not_charged(clock):
     from numba.core.compiler_lock import global_compiler_lock
 
     stopwatch = compare_stopwatch.Stopwatch()
-    with stopwatch.skipping_compilation():
+    with stopwatch.skipping_numba():
         clock[0] += 1
         with global_compiler_lock:
             with global_compiler_lock:
@@ -228,7 +229,7 @@ def test_compilation_is_not_charged(clock):
     assert stopwatch.seconds == 3
 
 
-def test_nor_is_jaxs(clock):
+def test_every_run_in_a_process_is_charged_for_jaxs_compilation(clock, monkeypatch):
     import jax
 
     @jax.jit
@@ -236,12 +237,13 @@ def test_nor_is_jaxs(clock):
         clock[0] += 10  # Python runs this only while JAX compiles
         return x
 
-    stopwatch = compare_stopwatch.Stopwatch()
-    with stopwatch.skipping_compilation():
+    def compiling(agent, *arguments, **options):
         traced(1.0)
-        clock[0] += 2
-    announces_starts = hasattr(jax._src.dispatch, "record_scalar")
-    assert stopwatch.seconds == (2 if announces_starts else 12)
+        return learn(agent, *arguments, **options)
+
+    job, learn = drift_job("protorefine", steps=20), PrototypeLSPI.learn
+    monkeypatch.setattr(PrototypeLSPI, "learn", compiling)
+    assert [run_job(job).cpu_seconds for _ in range(2)] == [[10], [10]]
 
 
 @pytest.mark.parametrize(

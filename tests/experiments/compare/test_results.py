@@ -127,7 +127,7 @@ def test_a_run_copied_in_from_other_settings_is_refused(store):
         lambda text: text[:50],
         lambda text: "[]",
         lambda text: text.replace('"target": 10.0', '"target": "n/a"'),
-        lambda text: text.replace('"format": 2', '"format": 3'),
+        lambda text: text.replace('"format": 3', '"format": 4'),
         lambda text: text.replace('"seed": 0', '"seed": 4'),
         lambda text: text.replace('"task"', '"tusk"'),
         lambda text: text.replace("[100, 200, 400]", "[100]"),
