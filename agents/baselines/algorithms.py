@@ -52,7 +52,7 @@ class Baseline:
         build = model_class(algorithm)
         _set_schedules(arguments, build, share=horizon / self._total)
         with make_env() as probe:
-            self._spaces = BaselineSpaces(algorithm, probe)
+            self._spaces = BaselineSpaces(algorithm, probe, arguments.get("policy"))
         env = make_vec_env(lambda: self._spaces.wrap(make_env()), n_envs, seed)
         if normalize:
             discount = {"gamma": arguments["gamma"]} if "gamma" in arguments else {}
@@ -128,7 +128,9 @@ def warm_up_settings(algorithm: str, settings: Mapping[str, Any]) -> dict[str, A
     """The same model, but updating within 16 vector steps. ARS must wait for episodes to end."""
     taken = inspect.signature(model_class(algorithm)).parameters
     if "learning_starts" in taken:
-        return {**settings, "learning_starts": 4, "train_freq": 8, "gradient_steps": 1}
+        # HER cannot sample before an episode has ended, so the plain buffer serves here.
+        plain = {name: value for name, value in settings.items() if "replay_buffer" not in name}
+        return {**plain, "learning_starts": 4, "train_freq": 8, "gradient_steps": 1}
     return {**settings} | {name: 8 for name in ("n_steps", "batch_size") if name in taken}
 
 

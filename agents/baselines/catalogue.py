@@ -39,6 +39,14 @@ DROQ_SETTINGS = {
     "policy_delay": 20,
     "policy_kwargs": "dict(dropout_rate=0.01, layer_norm=True)",
 }
+# The Zoo's settings for goal tasks, and the algorithms whose replay buffer can take them.
+HER_SETTINGS = {
+    "policy": "MultiInputPolicy",
+    "replay_buffer_class": "HerReplayBuffer",
+    "replay_buffer_kwargs": "dict(goal_selection_strategy='future', n_sampled_goal=4)",
+    "learning_starts": 1000,
+}
+TAKE_HER = ("dqn", "qrdqn", "sac", "td3", "ddpg", "tqc")
 
 
 def require(algorithm: str) -> None:
@@ -54,9 +62,13 @@ def require(algorithm: str) -> None:
 def model_class(algorithm: str) -> Any:
     entry = CATALOGUE[algorithm]
     if entry.package == SBX:
+        import jax
+
         from protorefine.models.network.device import one_core
 
-        one_core()  # before SBX starts JAX with a thread for every core
+        # This comes before SBX starts JAX with a thread for every core. SBX ignores `device=`,
+        # and would take a GPU, whose time the clock does not see.
+        jax.config.update("jax_default_device", one_core())
         return getattr(import_module("sbx"), entry.class_name)
     module = "sb3_contrib" if entry.package == CONTRIB else "stable_baselines3"
     return getattr(import_module(module), entry.class_name)

@@ -20,9 +20,9 @@ MAX_JOINT_ACTIONS = 4096
 class BaselineSpaces:
     """The spaces that one SB3 algorithm sees; a ValueError if it cannot be given any."""
 
-    def __init__(self, algorithm: str, env: gym.Env) -> None:
+    def __init__(self, algorithm: str, env: gym.Env, policy: object = None) -> None:
         self._observations, self._actions = env.observation_space, env.action_space
-        self._flatten = not _is_native(self._observations)
+        self._flatten = _must_flatten(env, str(policy))
         if not all(isinstance(leaf, ARRAY_SPACES) for _, leaf in leaves(self._observations)):
             raise ValueError(f"SB3 cannot take the observation space {self._observations}.")
         self._joint: list[Any] | None = None
@@ -70,6 +70,26 @@ class BaselineSpaces:
             return space
         self._joint = _members(space)
         return spaces.Discrete(len(self._joint))
+
+
+def _must_flatten(env: gym.Env, policy: str) -> bool:
+    space = env.observation_space
+    if policy.startswith("MultiInput") and isinstance(space, spaces.Dict):
+        return not all(map(_is_native, space.values()))
+    # SB3 would take MiniGrid's codes for pixels, and divide them by 255. The Zoo flattens them.
+    is_grid = type(env.unwrapped).__module__.startswith("minigrid.")
+    return not _is_native(space) or (is_grid and not policy.startswith("Cnn"))
+
+
+def has_goals(env: gym.Env) -> bool:
+    """Whether hindsight experience replay (HER) can relabel the environment's goals."""
+    space = env.observation_space
+    return (
+        isinstance(space, spaces.Dict)
+        and {"observation", "achieved_goal", "desired_goal"} <= space.keys()
+        and all(map(_is_native, space.values()))
+        and env.has_wrapper_attr("compute_reward")
+    )
 
 
 def _is_native(space: spaces.Space) -> bool:

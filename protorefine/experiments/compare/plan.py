@@ -10,7 +10,7 @@ import gymnasium as gym
 
 from protorefine.agents.baselines import catalogue
 from protorefine.agents.baselines.catalogue import CATALOGUE
-from protorefine.agents.baselines.spaces import BaselineSpaces
+from protorefine.agents.baselines.spaces import BaselineSpaces, has_goals
 from protorefine.agents.baselines.zoo import tuned_settings
 from protorefine.agents.runner.evaluation import STEP_CAP
 from protorefine.agents.settings import BASES, Settings
@@ -167,6 +167,8 @@ def _baseline(choice: Choice, env: gym.Env, task: Task) -> Algorithm:
     source = f"RL Zoo, {tuned_on}" if tuned_on else "untuned, RL Zoo's default"
     if choice.name == "droq":
         source, tuned = "untuned, SBX's DroQ", dict(catalogue.DROQ_SETTINGS)
+    if not tuned_on and choice.name in catalogue.TAKE_HER and has_goals(env):
+        source, tuned = f"{source}, with HER", tuned | catalogue.HER_SETTINGS
     if left_out := [name for name in _CHANGE_THE_TASK if tuned.pop(name, None) is not None]:
         source += f", without its {' and '.join(left_out)}"
     # An entry that was tuned to start sooner keeps its head start. SB3's own is 100 steps.

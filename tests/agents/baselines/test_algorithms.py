@@ -1,4 +1,5 @@
 import sys
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -199,3 +200,24 @@ def test_droq_is_sbxs_sac_with_dropout_and_many_updates():
     model = Baseline("droq", settings, lambda: gym.make("Pendulum-v1"), 0, 9).model
     assert type(model).__module__.startswith("sbx.sac")
     assert (model.gradient_steps, model.policy_kwargs["dropout_rate"]) == (20, 0.01)
+
+
+def test_minigrids_codes_are_not_taken_for_pixels():
+    from minigrid.wrappers import ImgObsWrapper
+
+    def make():
+        return ImgObsWrapper(gym.make("MiniGrid-DoorKey-5x5-v0"))
+
+    model = Baseline("ppo", SMALL, make, 0, 1).model
+    observations = model.get_env().reset()
+    seen = model.policy.extract_features(torch.as_tensor(observations))
+    np.testing.assert_array_equal(seen[0], make().reset(seed=0)[0].ravel())
+
+
+def test_droq_is_pinned_to_the_cpu(monkeypatch):
+    import jax
+
+    monkeypatch.setattr(catalogue, "import_module", lambda name: SimpleNamespace(SAC=None))
+    jax.config.update("jax_default_device", None)
+    catalogue.model_class("droq")
+    assert jax.config.jax_default_device.platform == "cpu"

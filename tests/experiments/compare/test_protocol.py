@@ -263,6 +263,24 @@ def test_a_run_can_stop_at_the_target(name):
     assert (result.error, result.steps) == (None, [100])
 
 
+def test_an_off_policy_baseline_relabels_goals(monkeypatch):
+    recipe = EnvRecipe("protorefine/Reach-v0")
+    small = {"learning_starts": 55, "batch_size": 10, "policy_kwargs": "dict(net_arch=[4])"}
+    algorithm = algorithm_on(recipe.id, "sac", **small)
+    assert "with HER" in algorithm.origin and "HER" not in algorithm_on(recipe.id, "ppo").origin
+    reach, shapes = type(recipe.make().unwrapped), set()
+    reward = reach.compute_reward
+
+    def noting(env, achieved, *rest):
+        shapes.add(achieved.shape)
+        return reward(env, achieved, *rest)
+
+    monkeypatch.setattr(reach, "compute_reward", noting)
+    result = run_job(Job(make_task(recipe, episodes=2, final_episodes=1), algorithm, 0, 60, False))
+    assert result.error is None
+    assert (8, 3) in shapes  # four of every five sampled goals are relabelled
+
+
 def test_a_crash_keeps_the_curve_so_far():
     job = drift_job("dqn")
     broken = replace(job.task, env=replace(DRIFT, id="RaisingDrift-v0"))
