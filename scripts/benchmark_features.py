@@ -16,7 +16,6 @@ from unittest import mock
 
 import gymnasium as gym
 import numpy as np
-from benchmark_engine import TASKS
 from matplotlib.figure import Figure
 from panels import panels
 from threadpoolctl import threadpool_limits
@@ -25,6 +24,7 @@ from protorefine import PrototypeLSPI
 from protorefine.agents.runner.evaluation import run_episodes
 from protorefine.cli.options import at_least
 from protorefine.control.tuning import Tuning
+from protorefine.experiments.benchmark.tasks import BY_ID
 from protorefine.experiments.table import Table
 
 # About the steps in which the default agent has learned each.
@@ -45,7 +45,7 @@ SIZES = 64, 128, 384
 
 
 def run(task: str, kind: str, size: int, seed: int) -> dict[str, Any]:
-    envs = [gym.make(task) for _ in range(1 + TASKS[task].episodes)]
+    envs = [gym.make(task) for _ in range(1 + BY_ID[task].episodes)]
     agent, scores = PrototypeLSPI(envs.pop(), seed=seed, **KINDS[kind]), []
     # The agent would otherwise let the number grow with its samples.
     with mock.patch.object(Tuning, "features", return_value=size):

@@ -52,9 +52,9 @@ def hold_status(job: Job, result: Result) -> Hold:
 
 
 def of_linear_policy(result: Result) -> Result:
-    """The run with the linear policy's returns in place of `predict`'s, where it was scored."""
-    returns = [-math.inf if score is None else score for score in result.linear_returns]
-    return replace(result, returns=returns)
+    """The run with the linear policy's returns in place of `predict`'s, as far as they go."""
+    returns = [score for score in result.linear_returns if score is not None]
+    return replace(result, steps=result.steps[: len(returns)], returns=returns)
 
 
 def later_checks(result: Result, target: float | None) -> list[bool]:
