@@ -4,35 +4,66 @@ Run it once for each new format number. Files of a released format are never wri
 """
 
 import argparse
+import json
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from gymnasium.vector.utils import concatenate, create_empty_array
+from seeded_runs import RUNS, agents, make
 
 from protorefine import PrototypeLSPI
 from protorefine.agents.checkpoint.archive import FORMAT
+from protorefine.agents.runner.evaluation import run_episodes
 
 FOLDER = Path(__file__).resolve().parents[1] / "tests" / "saved" / f"format_{FORMAT}"
-# Between them: every kind of model, both kinds of action, endings and masks.
-AGENTS = {
-    "CartPole-v1": ("CartPole-v1", "auto"),
-    "Pendulum-v1": ("Pendulum-v1", "auto"),
-    "Taxi-v4": ("Taxi-v4", "auto"),
-    "network": ("CartPole-v1", "network"),
-}
-STEPS = 130
+
+
+def probes(env_name: str) -> Any:
+    """A batch of observations: the first of each of twelve episodes."""
+    env = make(env_name)
+    space, first = env.observation_space, [env.reset(seed=seed)[0] for seed in range(12)]
+    return concatenate(space, first, create_empty_array(space, len(first)))
+
+
+def score(agent: PrototypeLSPI, env_name: str) -> float:
+    envs = [make(env_name) for _ in range(10)]
+    return run_episodes(agent, envs, range(10), max_steps=200).mean
+
+
+def answers(agent: PrototypeLSPI, env_name: str) -> dict[str, Any]:
+    """What a later release must find in the file."""
+    record = {
+        "settings": asdict(agent.settings),
+        "num_timesteps": agent.num_timesteps,
+        "ep_info_buffer": agent.ep_info_buffer,
+        "model_kind": agent.model_kind,
+        "last_fit": agent.last_fit and asdict(agent.last_fit),
+        "score": score(agent, env_name),
+    }
+    found, seen = {"record": json.dumps(record)}, probes(env_name)
+    found["q_values"] = agent.q_values(seen)
+    with suppress(ValueError):  # Some of the agents have no samples, or no linear policy.
+        found["rewards"] = agent.transitions().rewards
+        policy = agent.linear_policy()
+        found["features"], found["actions"] = policy.features(seen), policy.predict(seen)[0]
+        found["value_weights"] = policy.value_weights
+        found["action_weights"] = policy.action_weights
+    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="*", help="by default, all")
     parser.add_argument("--replace", action="store_true", help="this format is not yet released")
-    if not parser.parse_args().replace and FOLDER.exists():
+    args = parser.parse_args()
+    if not args.replace and FOLDER.exists():
         parser.error(f"{FOLDER} exists. Raise FORMAT, or give --replace if it is unreleased.")
-    for name, (env_id, model) in AGENTS.items():
-        agent = PrototypeLSPI(env_id, seed=0, max_states=64, model=model).learn(STEPS)
+    for name, agent in agents(args.runs):
         agent.save(FOLDER / name)
-        observations = agent.transitions().observations[::10]
-        values = agent.q_values(observations)
-        np.savez(FOLDER / f"{name}.npz", observations=observations, q_values=values, steps=STEPS)
+        np.savez_compressed(FOLDER / f"{name}.npz", **answers(agent, RUNS[name][0]))
     print(f"Wrote {FOLDER}")
 
 
