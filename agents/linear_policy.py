@@ -1,21 +1,23 @@
 """The agent's result, as users get it."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from protorefine.agents.spaces.actions import ActionCodec
 from protorefine.agents.spaces.observations import ObservationCodec
 from protorefine.agents.spaces.policies import ObservationFunction, predicted
-from protorefine.control.protocols import FlatLinear
 from protorefine.files import PathLike
+
+if TYPE_CHECKING:
+    from protorefine.control import policy
 
 
 class LinearPolicy:
     """A policy that is linear in prototype features. Later learning leaves it as it is."""
 
     def __init__(
-        self, linear: FlatLinear, observing: ObservationCodec, acting: ActionCodec
+        self, linear: "policy.LinearPolicy", observing: ObservationCodec, acting: ActionCodec
     ) -> None:
         self._linear, self._observing, self._acting = linear, observing, acting
 

@@ -1,50 +1,55 @@
 """The agent as users meet it: SB3's verbs around the learner."""
 
-import functools
 import os
 import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
+from functools import partial
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Never, Self
 
 import numpy as np
 from gymnasium import Space
 
+from protorefine.agents import inspection
 from protorefine.agents.checkpoint.agent import SavedAgent
 from protorefine.agents.checkpoint.archive import refusing_damage
-from protorefine.agents.diagnosis.wild import find_wild
-from protorefine.agents.goals.function import find_goals
+from protorefine.agents.goals import find_goals
+from protorefine.agents.inspection import Explanation
 from protorefine.agents.linear_policy import LinearPolicy
-from protorefine.agents.reports import Explanation, FitReport
 from protorefine.agents.runner.callbacks import Callbacks, vector_view
 from protorefine.agents.runner.collector import Collector, make_env, warn_of_drift
 from protorefine.agents.runner.layers import wrappers
 from protorefine.agents.runner.loop import TrainingLoop
 from protorefine.agents.runner.signals import SignalGate
 from protorefine.agents.runner.sources import source_for
-from protorefine.agents.settings import Settings
 from protorefine.agents.spaces.actions import action_codec, flat_layout
 from protorefine.agents.spaces.observations import ObservationCodec
 from protorefine.agents.spaces.policies import ObservationFunction, flat_policy, predicted
 from protorefine.agents.spaces.transitions import to_samples, to_transitions
-from protorefine.control.protocols import FittedModel
-from protorefine.control.threads import fitting_threads
-from protorefine.data.samples import Samples
+from protorefine.config import Config
+from protorefine.data.samples import Layout, Samples
 from protorefine.data.transitions import Transitions
 from protorefine.files import PathLike
+from protorefine.learner.buffer import ReplayBuffer
+from protorefine.learner.outliers import find_outlier
+from protorefine.learner.threads import fitting_threads
 from protorefine.logging import pictures
 from protorefine.logging.logger import Logger, imported_sb3_logger, run_folder
 from protorefine.logging.progress import fit_bar, step_bar
 from protorefine.logging.training_log import EPISODE_WINDOW, Episode, TrainingLog
 from protorefine.models.actions import MAX_GRID_AXES
+from protorefine.settings import COUNT_BASES, Settings
 
 if TYPE_CHECKING:
-    from protorefine.agents.learner import Learner
+    from protorefine.learner.fit import FittedModel
+    from protorefine.learner.learner import Learner
+    from protorefine.learner.report import FitReport
 
+_OPTIONS = "seed", "tensorboard_log", "verbose", "use_masks"  # Those that are not settings.
 _LARGE_LOG = 20_000  # observation values, from which a fit takes seconds
 
 
@@ -59,7 +64,7 @@ class PrototypeLSPI:
         verbose: From 1, print what is logged.
         use_masks: Obey the environment's `info["action_mask"]` or `action_masks()`.
         **settings: gamma, basis, learn_metric, n_prototypes, max_samples, max_states, model,
-            lookahead.
+            lookahead; and, for benchmarks, any tuned number of `Config` by its dotted name.
     """
 
     def __init__(
@@ -79,9 +84,7 @@ class PrototypeLSPI:
                 "The environment comes first and all else by name, with no policy such as SB3's "
                 "'MlpPolicy': PrototypeLSPI('CartPole-v1', gamma=0.99)."
             )
-        chosen = Settings.from_mapping(
-            settings, ("seed", "tensorboard_log", "verbose", "use_masks")
-        )
+        config = Config.from_mapping(settings, _OPTIONS)
         if not isinstance(use_masks, bool | np.bool_):
             raise ValueError(f"use_masks must be True or False, not {use_masks!r}.")
         if not isinstance(tensorboard_log, str | os.PathLike | None):
@@ -107,7 +110,8 @@ class PrototypeLSPI:
         self._observing = ObservationCodec(observation_space)
         self._acting = action_codec(action_space)
         self._layout = flat_layout(self._observing, self._acting)
-        self._learner = _learner_class()(self._layout, chosen, _generator(self.seed))
+        _check_basis(config.settings, self._layout)
+        self._learner = _new_learner(ReplayBuffer(self._layout), config, _generator(self.seed))
         if env is not None:
             self.set_env(env)
 
@@ -166,14 +170,14 @@ class PrototypeLSPI:
             )
         samples = to_samples(data, self._observing, self._acting)
         before, after = samples.observations, samples.next_observations
-        if wild := find_wild(self._layout, self._observing.labels, before, after, after):
-            warnings.warn(wild.sentence(f"index {wild.row}"), stacklevel=2)
+        if outlier := find_outlier(self._layout, self._observing.labels, before, after, after):
+            warnings.warn(outlier.sentence(f"index {outlier.row}"), stacklevel=2)
         if progress_bar is None:
             progress_bar = before.size >= _LARGE_LOG and bool(sys.stdout) and sys.stdout.isatty()
         self._open_logger(tb_log_name, new=self.logger.dir is None)
         with self._loop(fit_bar(len(samples)) if progress_bar else None) as loop:
             with (gate := SignalGate()).installed(), gate:
-                loop.add(samples, logged=True)
+                self._learner.add(samples, offline=True)
             loop.refit(final=True)
         return self
 
@@ -214,7 +218,7 @@ class PrototypeLSPI:
         if not self._acting.suits(source.action_space):
             raise _mismatch("action", source.action_space, self.action_space)
         warn_of_drift(source)
-        self._learner.set_goals(find_goals(env, self._observing))
+        self._learner.set_task(find_goals(env, self._observing))
         self._collector, self._vector_view = Collector(source, self._observing, self._acting), None
 
     # Acting and understanding
@@ -238,13 +242,13 @@ class PrototypeLSPI:
 
     def linear_policy(self) -> LinearPolicy:
         """The features, prototypes and weights that act, as a policy that needs no model."""
-        if self._learner.policy is None:
+        if self._learner.controller is None:
             raise ValueError("linear_policy needs a fit: call learn or fit first.")
-        if (linear := self._learner.policy.linear) is None:
+        if (fit := self._learner.state.fit) is None:
             raise ValueError(
                 "This agent was saved before linear policies existed. Call replan() to fit one."
             )
-        return LinearPolicy(linear, self._observing, self._acting)
+        return LinearPolicy(fit.policy, self._observing, self._acting)
 
     def q_values(self, observation: Any, actions: Any = None) -> np.ndarray:
         """(actions,) or (batch, actions) values, for the actions in `action_grid`.
@@ -257,14 +261,16 @@ class PrototypeLSPI:
                     f"With more than {MAX_GRID_AXES} action axes, say which actions to value: "
                     "q_values(observation, actions=actions)."
                 )
-            return ObservationFunction(self._observing, self._learner.q_values)(observation)
+            return ObservationFunction(
+                self._observing, partial(inspection.q_values, self._learner)
+            )(observation)
         rows, batched = self._observing.encode(observation)
         flat = self._acting.encode(actions if batched else [actions])
         if len(flat) != len(rows):
             raise ValueError(
                 f"Got {len(flat)} actions for {len(rows)} observations; give one each."
             )
-        values = self._learner.q_values(rows, flat)[:, 0]
+        values = inspection.q_values(self._learner, rows, flat)[:, 0]
         return values if batched else values[0]
 
     def features(self, observation: Any) -> np.ndarray:
@@ -273,14 +279,16 @@ class PrototypeLSPI:
 
     def feature_map(self) -> Callable[[Any], np.ndarray]:
         """A copy of `features` that later learning leaves as it is."""
-        return ObservationFunction(self._observing, self._learner.feature_map())
+        controller = self._learner.controller
+        features = controller.features if controller else inspection.no_features
+        return ObservationFunction(self._observing, features)
 
     def explain(self, observation: Any) -> Explanation:
         """One observation's action values, nearest prototypes and novelty."""
         rows, batched = self._observing.encode(observation)
         if batched:
             raise ValueError(f"explain takes one observation, not a batch of {len(rows)}.")
-        found = self._learner.explain(rows[0])
+        found = inspection.explain(self._learner, rows[0])
         prototypes = [self._observing.decode(np.asarray(row)) for row in found.prototypes]
         return Explanation(found.q_values, prototypes, found.distances, found.novelty)
 
@@ -302,8 +310,12 @@ class PrototypeLSPI:
         act = flat_policy(policy, self._observing, self._acting)
         if observation is None and not samples.starts.any():
             raise ValueError("No episode starts among the samples; give the observations to value.")
-        value = functools.partial(self._learner.policy_value, act)
         with fitting_threads():
+            if self._learner.controller is None or self._learner.stale:
+                self._learner.update()
+            if self._learner.controller is None:
+                raise ValueError("policy_value needs a fit, and none has succeeded.")
+            value = partial(self._learner.controller.value_of, act)
             if observation is None:
                 return value(samples.observations[samples.starts])
             return ObservationFunction(self._observing, value)(observation)
@@ -320,31 +332,35 @@ class PrototypeLSPI:
     @property
     def relevance(self) -> np.ndarray:
         """For each flat coordinate, the metric's length of one std along it; the largest is 1."""
-        return np.array(self._learner.relevance)
+        controller = self._learner.controller
+        return np.array(controller.relevance) if controller else np.ones(len(self._layout.low))
 
     @property
     def action_grid(self) -> np.ndarray:
         """The actions that the columns of `q_values` stand for."""
-        return self._acting.decode(self._learner.action_grid)
+        controller = self._learner.controller
+        return self._acting.decode(
+            controller.action_grid if controller else self._learner.actions.grid
+        )
 
     @property
     def model_kind(self) -> str | None:
         """The model in use: "counts", "kernel" or "network". None before the first fit."""
-        return self._learner.policy.kind if self._learner.policy else None
+        return self._learner.controller.kind if self._learner.controller else None
 
     @property
-    def last_fit(self) -> FitReport | None:
+    def last_fit(self) -> "FitReport | None":
         """How the latest fit ended."""
         return self._learner.report
 
     @property
-    def fitted_model(self) -> FittedModel | None:
+    def fitted_model(self) -> "FittedModel | None":
         """The estimated model as a finite MDP, and its solution. It is built when first asked."""
-        return self._learner.policy.fitted_model if self._learner.policy else None
+        return self._learner.controller.fitted_model if self._learner.controller else None
 
     @property
     def settings(self) -> Settings:
-        return self._learner.settings
+        return self._learner.config.settings
 
     @property
     def gamma(self) -> float:
@@ -371,17 +387,19 @@ class PrototypeLSPI:
 
     def save(self, path: PathLike) -> None:
         """Write the agent and its samples to `path`, adding ".zip" unless it ends so."""
+        from protorefine.agents.checkpoint import format_3  # This imports Numba.
+
         SavedAgent(
             self.observation_space,
             self.action_space,
-            self.settings,
+            self._learner.config,
             self.seed,
             self._seed_spent,
             self._use_masks,
             self.num_timesteps,
             None if self.tensorboard_log is None else os.fspath(self.tensorboard_log),
             list(self._episodes),
-            self._learner.state(),
+            *format_3.write(self._learner),
         ).write(path)
 
     @classmethod
@@ -389,29 +407,25 @@ class PrototypeLSPI:
         """Read what `save` wrote. `changes` are constructor options; new settings cause a refit."""
         if changes.keys() & {"observation_space", "action_space"}:
             raise ValueError("A saved agent keeps its spaces; load cannot change them.")
-        saved, learner_class = SavedAgent.read(path), _learner_class()
+        saved = SavedAgent.read(path)
         with refusing_damage(path):
-            layout = cls(**saved.options())._layout
-            learner = learner_class.restore(layout, saved.settings, saved.learner, saved.format)
-        agent = cls(**{**saved.options(), **changes})
-        agent.num_timesteps = saved.num_timesteps
+            learner = saved.learner(cls(**saved.options())._layout)
+        options = {name: changes.pop(name) for name in _OPTIONS if name in changes}
+        agent = cls(**saved.options() | options)
+        settings = asdict(saved.config.settings) | saved.config.overrides()
+        config = Config.from_mapping(settings | changes, _OPTIONS)
+        if changes.keys() & {"basis", "model"}:  # A basis that a file names is never refused.
+            _check_basis(config.settings, agent._layout)
+        agent._learner, agent.num_timesteps = learner, saved.num_timesteps
         agent._episodes.extend(saved.episodes)
-        if changes.get("seed") is None:
+        if options.get("seed") is None:
             agent._seed_spent = saved.seed_spent
         else:
-            learner.rng.bit_generator.state = _generator(agent.seed).bit_generator.state
-        learner.settings = replace(learner.settings, lookahead=agent.settings.lookahead)
-        same = agent.settings == learner.settings
-        agent._learner = (
-            learner if same else learner_class(agent._layout, agent.settings, learner.rng)
-        )
-        if not same and len(learner.samples):
-            agent._learner.take_over(learner)
+            learner.rng = _generator(agent.seed)
         if env is not None:
             agent.set_env(env)
-        if not same and len(learner.samples):
-            with fitting_threads():
-                agent._learner.fit()
+        with fitting_threads():
+            learner.reconfigure(config)
         return agent
 
     # What SB3's callbacks ask of a model
@@ -475,8 +489,8 @@ class PrototypeLSPI:
     @contextmanager
     def _loop(self, bar: Any, interval: int | None = None) -> Iterator[TrainingLoop]:
         env_id = getattr(getattr(self.env, "spec", None), "id", None)
-        samples = self._learner.samples
-        endings = samples.terminated[samples.terminated | samples.truncated].tolist()
+        samples = self._learner.buffer.samples
+        terminations = samples.terminated[samples.terminated | samples.truncated].tolist()
         self._log = TrainingLog(
             self.logger,
             {**asdict(self.settings), "seed": self.seed, "env": env_id},
@@ -484,7 +498,7 @@ class PrototypeLSPI:
             log_interval=interval,
             bar=bar,
             episodes=self._episodes,
-            terminations=endings[-len(self._episodes) :] if self._episodes else (),
+            terminations=terminations[-len(self._episodes) :] if self._episodes else (),
         )
         try:
             with self._log:
@@ -493,16 +507,25 @@ class PrototypeLSPI:
             self._log = None
 
     def _samples(self, caller: str) -> Samples:
-        if not len(samples := self._learner.samples):
+        if not len(samples := self._learner.buffer.samples):
             raise ValueError(f"{caller} needs samples: call learn or fit first.")
         return samples
 
 
-def _learner_class() -> "type[Learner]":
-    # Numba and SciPy take longer to import than all the rest, so they wait for the first agent.
-    from protorefine.agents.learner import Learner
+def _check_basis(settings: Settings, layout: Layout) -> None:
+    counted = settings.model == "counts" or (settings.model == "auto" and layout.discrete)
+    if settings.basis in COUNT_BASES and not counted:
+        raise ValueError(
+            f"basis={settings.basis!r} exists only where states are counted. On continuous states, "
+            "use 'refined', or 'rbf' for radial basis functions."
+        )
 
-    return Learner
+
+def _new_learner(buffer: ReplayBuffer, config: Config, rng: np.random.Generator) -> "Learner":
+    # Numba and SciPy take longer to import than all the rest, so they wait for the first agent.
+    from protorefine.learner.learner import Learner
+
+    return Learner(buffer, config, rng)
 
 
 def _whole(name: str, value: Any) -> int:

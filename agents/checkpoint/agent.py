@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from gymnasium import Space
@@ -14,15 +14,19 @@ from protorefine.agents.checkpoint.archive import (
     write_archive,
 )
 from protorefine.agents.checkpoint.schema import require_keys
-from protorefine.agents.settings import Settings
 from protorefine.agents.spaces.json import space_from_json, space_to_json
+from protorefine.config import Config
+from protorefine.data.samples import Layout
 from protorefine.files import PathLike
 from protorefine.logging.training_log import EPISODE_WINDOW, Episode
 
-_LEARNER = "learner/"
+if TYPE_CHECKING:
+    from protorefine.learner.learner import Learner
+
+_LEARNER = "learner/"  # Formats 1 and 2 put this before the names of the learner's arrays.
 # Of each format. A setting added later takes its default in older files.
 _SETTINGS = {1: {"gamma", "basis", "learn_metric", "n_prototypes", "max_samples", "max_states"}}
-_SETTINGS[2] = _SETTINGS[1] | {"model", "lookahead"}
+_SETTINGS[2] = _SETTINGS[3] = _SETTINGS[1] | {"model", "lookahead"}
 _PLAIN_FIELDS: dict[str, Any] = {
     "seed": int | None,
     "seed_spent": bool,
@@ -37,26 +41,28 @@ _OTHER_FIELDS = ("format", "arrays", "observation_space", "action_space", "setti
 class SavedAgent:
     observation_space: Space
     action_space: Space
-    settings: Settings
+    config: Config
     seed: int | None
     seed_spent: bool  # an environment has been reset with it
     use_masks: bool
     num_timesteps: int
     tensorboard_log: str | None
     episodes: list[Episode]
-    learner: dict[str, np.ndarray]
-    format: int = FORMAT  # of the learner's arrays
+    progress: dict[str, Any]  # the learner's part of the record, from format 3 on
+    arrays: dict[str, np.ndarray]  # the learner's
+    format: int = FORMAT
 
     def write(self, path: PathLike) -> None:
         record = {
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),
-            "settings": asdict(self.settings),
+            "settings": asdict(self.config.settings),
+            "tuning": self.config.overrides(),
+            "progress": self.progress,
             **{name: getattr(self, name) for name in _PLAIN_FIELDS},
         }
-        arrays = {_LEARNER + name: array for name, array in self.learner.items()}
         episodes = np.array(self.episodes, float).reshape(-1, 3)  # None becomes NaN
-        write_archive(path, record, {"episodes": episodes, **arrays})
+        write_archive(path, record, {"episodes": episodes, **self.arrays})
 
     @classmethod
     def read(cls, path: PathLike) -> Self:
@@ -66,24 +72,30 @@ class SavedAgent:
                 value = record[name]
                 if not isinstance(value, kind) or (isinstance(value, int) and value < 0):
                     raise ValueError(f"its {name} is {value!r:.40}")
-            require_keys(record, {*_PLAIN_FIELDS, *_OTHER_FIELDS})
+            if old := record["format"] < 3:
+                require_keys([x for x in arrays if not x.startswith(_LEARNER)], {"episodes"})
+            later = () if old else ("tuning", "progress")
+            require_keys(record, {*_PLAIN_FIELDS, *_OTHER_FIELDS, *later})
             require_keys(record["settings"], _SETTINGS[record["format"]])
-            require_keys([name for name in arrays if not name.startswith(_LEARNER)], {"episodes"})
+            # Tuned numbers are no part of the format, and a later release may have dropped one.
+            known = Config().tuned()
+            tuning = {name: x for name, x in record.get("tuning", {}).items() if name in known}
             return cls(
                 observation_space=space_from_json(record["observation_space"]),
                 action_space=space_from_json(record["action_space"]),
-                settings=Settings.from_mapping(record["settings"]),
+                config=Config.from_mapping(record["settings"] | tuning),
                 episodes=[
                     (reward, int(length), None if np.isnan(success) else bool(success))
                     for reward, length, success in arrays.pop("episodes")[-EPISODE_WINDOW:].tolist()
                 ],
-                learner={name.removeprefix(_LEARNER): array for name, array in arrays.items()},
+                progress=record.get("progress", {}),
+                arrays={name.removeprefix(_LEARNER * old): x for name, x in arrays.items()},
                 format=record["format"],
                 **{name: record[name] for name in _PLAIN_FIELDS},
             )
 
     def options(self) -> dict[str, Any]:
-        """The agent's constructor arguments."""
+        """The agent's constructor arguments, apart from its settings."""
         # A file must not make an agent create folders where there were none.
         known_folder = self.tensorboard_log is not None and os.path.isdir(self.tensorboard_log)
         return {
@@ -92,5 +104,13 @@ class SavedAgent:
             "seed": self.seed,
             "use_masks": self.use_masks,
             "tensorboard_log": self.tensorboard_log if known_folder else None,
-            **asdict(self.settings),
         }
+
+    def learner(self, layout: Layout) -> "Learner":
+        from protorefine.agents.checkpoint import format_3, migration  # These import Numba.
+
+        progress, arrays = self.progress, self.arrays
+        if self.format < 3:
+            migrate = migration.from_format_1 if self.format == 1 else migration.from_format_2
+            progress, arrays = migrate(layout, arrays)
+        return format_3.read(layout, self.config, progress, arrays)

@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 
 from protorefine.files import PathLike, write_atomically
 
-FORMAT = 2
+FORMAT = 3
 RECORD = "agent.json"
 MAX_RECORD_BYTES = 2**20
 # Members are written uncompressed, so reading never needs more memory than the file's own size.

@@ -133,24 +133,29 @@ class Given:
 
 
 class Record:
-    """An object that `build` makes from the parts named, and that has them as attributes."""
+    """An object that `build` makes from the parts, in this order.
+
+    A tuple is written by position, so the keys need not be its own names. Any other object has the
+    parts as attributes.
+    """
 
     def __init__(self, build: Callable[..., Any], /, **parts: Entry) -> None:
         self._build, self._parts = build, parts
 
     def write(self, key: str, value: Any) -> Arrays:
         arrays: Arrays = {}
-        for name, part in self._parts.items():
-            arrays |= part.write(f"{key}/{name}", getattr(value, name))
+        values = value if isinstance(value, tuple) else [getattr(value, x) for x in self._parts]
+        for (name, part), item in zip(self._parts.items(), values, strict=True):
+            arrays |= part.write(f"{key}/{name}", item)
         return arrays
 
     def read(self, key: str, reading: Reading) -> Any:
         outer = set(reading.sizes)
-        parts = {name: part.read(f"{key}/{name}", reading) for name, part in self._parts.items()}
+        parts = [part.read(f"{key}/{name}", reading) for name, part in self._parts.items()]
         for name in reading.sizes.keys() - outer:
             if name.startswith("_"):
                 del reading.sizes[name]
-        return self._build(**parts)
+        return self._build(*parts)
 
 
 class OneOf:

@@ -8,10 +8,11 @@ import numpy as np
 
 from protorefine.agents.checkpoint import format_1
 from protorefine.agents.checkpoint.schema import Arrays, Reading
-from protorefine.control.finite.off_policy import policy_value
-from protorefine.control.protocols import FittedModel
+from protorefine.control.evaluation import finite_value
 from protorefine.data.samples import Layout
-from protorefine.models.steps import Steps
+from protorefine.learner.fit import FittedModel
+from protorefine.models.pessimism import Objective
+from protorefine.models.successors import Successors
 
 
 def spaces_of(layout: Layout) -> format_1.Spaces:
@@ -21,9 +22,10 @@ def spaces_of(layout: Layout) -> format_1.Spaces:
 
 
 class Format1Policy:
-    kind, linear = "format_1", None
+    kind = "format_1"
 
-    def __init__(self, saved: format_1.Policy) -> None:
+    def __init__(self, saved: format_1.Policy, n_prototypes: int) -> None:
+        self._n_prototypes = n_prototypes
         self._saved, self.action_grid, self.relevance = saved, saved.action_grid, saved.relevance
         self.embed, self.novelty = saved.embed, saved.novelty
 
@@ -31,7 +33,7 @@ class Format1Policy:
     def fitted_model(self) -> FittedModel:
         saved = self._saved
         steps, allowed = saved.pessimistic_steps()
-        mdp = Steps(*steps).mdp(allowed, saved.gamma)
+        mdp = Successors(*steps).mdp(allowed, saved.gamma)
         greedy, features = mdp.q_values(saved.values).argmax(axis=1), -saved.prototype_distances
         return FittedModel(
             mdp, saved.observations, saved.values, greedy, features, saved.prototype_states
@@ -55,20 +57,18 @@ class Format1Policy:
         return -self._saved.distances(observations)
 
     def nearest_prototypes(self, observation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        saved = self._saved  # its first prototype is the sink, which has no observation
+        saved = self._saved  # Its first prototype is the absorbing state, with no observation.
         distances = saved.distances(observation[None])[0, 1:]
         return saved.observations[saved.prototype_states[1:]], distances
 
     def value_of(
-        self, act: Callable[[np.ndarray], np.ndarray], observations: np.ndarray, budget: int
+        self, act: Callable[[np.ndarray], np.ndarray], observations: np.ndarray
     ) -> np.ndarray:
         saved = self._saved
 
-        def steps(observations: np.ndarray, actions: np.ndarray) -> Steps:
-            return Steps(*saved.steps(observations, actions))
-
-        scales = saved.gamma, saved.scale, saved.floor
-        return policy_value(steps, saved.observations, *scales, act, observations, budget)
+        steps = [Successors(*saved.steps(x, act(x))) for x in (saved.observations, observations)]
+        objective = Objective(saved.gamma, -np.inf, np.inf, saved.floor, saved.scale)
+        return finite_value(steps[0], steps[1], objective, self._n_prototypes)
 
     # As an entry of the schema: later formats carry its arrays unchanged.
 
@@ -80,4 +80,5 @@ class Format1Policy:
     def read(cls, key: str, reading: Reading) -> Self:
         names = [name for name in reading.unread if name.startswith(f"{key}/")]
         arrays = {name.removeprefix(f"{key}/"): reading.unread.pop(name) for name in names}
-        return cls(format_1.Policy(spaces_of(reading.given["layout"]), arrays))
+        saved = format_1.Policy(spaces_of(reading.given["layout"]), arrays)
+        return cls(saved, reading.given["config"].settings.n_prototypes)

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from protorefine.control.protocols import Policy
 from protorefine.data.paths import following
 from protorefine.data.samples import Samples
+from protorefine.learner.fit import Controller
 from protorefine.models.counts.model import CountModel
-from protorefine.models.protocol import Model
+from protorefine.models.world_model import Model, prediction_error
 
 HORIZON = 10
 _PATHS = 64
@@ -18,7 +18,7 @@ _SURE = 5.0  # standard errors
 _SHORTFALL = 0.5  # a step, in mean sizes of a reward
 
 
-def held_out_scores(policy: Policy, unseen: Samples, gamma: float) -> dict[str, float | None]:
+def held_out_scores(policy: Controller, unseen: Samples, gamma: float) -> dict[str, float | None]:
     """How a fit does on samples that came after it."""
     unseen = unseen[-_MOST:]
     promised, ahead = _values(policy, unseen)
@@ -30,22 +30,22 @@ def held_out_scores(policy: Policy, unseen: Samples, gamma: float) -> dict[str, 
     }
 
 
-def broken_promise(policy: Policy, samples: Samples, gamma: float) -> str | None:
+def broken_promise(policy: Controller, samples: Samples, gamma: float) -> str | None:
     if len(samples) < _FEWEST:
         return None
     latest = samples[-min(max(len(samples) // 5, _FEWEST), _MOST) :]
     promised, ahead = _values(policy, latest)
     # If Q is right these have mean 0 whoever chose the actions, so exploring does not count.
-    surprises = latest.rewards + gamma * ahead - promised
+    td_errors = latest.rewards + gamma * ahead - promised
     # Neighbouring steps err alike, so the uncertainty comes from whole stretches.
-    means = np.array([block.mean() for block in np.array_split(surprises, _BLOCKS)])
-    doubt = _SURE * means.std(ddof=1) / np.sqrt(_BLOCKS)
+    means = np.array([block.mean() for block in np.array_split(td_errors, _BLOCKS)])
+    margin = _SURE * means.std(ddof=1) / np.sqrt(_BLOCKS)
     size = max(np.abs(samples.rewards).mean(), np.abs(latest.rewards).mean())
-    if -surprises.mean() <= max(doubt, _SHORTFALL * size) or not size:
+    if -td_errors.mean() <= max(margin, _SHORTFALL * size) or not size:
         return None
     return (
         f"The model promises what the environment does not pay: the last {len(latest):,} steps "
-        f"each turned out {-surprises.mean():.3g} worse than predicted, where a reward's usual "
+        f"each turned out {-td_errors.mean():.3g} worse than predicted, where a reward's usual "
         f"size is {size:.3g}. Judge the policy by evaluating it, not by its values, and collect "
         "more samples."
     )
@@ -61,33 +61,32 @@ def multi_step_error(model: Model, samples: Samples) -> float | None:
         paths = np.column_stack([paths[going], ahead[paths[going, -1]]])
     steps = [samples[rows] for rows in paths[:: 1 + len(paths) // _PATHS].T]
     if isinstance(model, CountModel):
-        return 1 - _chance_of_arriving(model, steps)
+        return 1 - _probability_of_arriving(model, steps)
     imagined = steps[0].observations
     for step in steps:
-        imagined = model.predict(replace(step, observations=imagined)).next_observations
-    reached = model.embed(steps[-1].next_observations)
-    miss = np.linalg.norm(reached - model.embed(imagined))
-    change = np.linalg.norm(reached - model.embed(steps[0].observations))
-    return float(miss / change if change else miss)
+        predicted = model.predict(replace(step, observations=imagined))
+        imagined = predicted.next_observations
+    whole = replace(steps[-1], observations=steps[0].observations)
+    return prediction_error(predicted, whole, model).relative()
 
 
-def _chance_of_arriving(model: CountModel, steps: list[Samples]) -> float:
-    """The mean over paths of the chance that their actions lead to their last state."""
-    chances = np.zeros((len(steps[0]), len(model.observations)))
-    chances[np.arange(len(chances)), model.locate(steps[0].observations)] = 1
+def _probability_of_arriving(model: CountModel, steps: list[Samples]) -> float:
+    """The mean over paths of the probability that their actions lead to their last state."""
+    probabilities = np.zeros((len(steps[0]), len(model.seen.observations)))
+    probabilities[np.arange(len(probabilities)), model.seen.locate(steps[0].observations)] = 1
     for step in steps:
-        paths, states = np.nonzero(chances > 1e-4)
-        moves = model.steps(model.observations[states], step.actions[paths])
-        flows = chances[paths, states][moves.pairs] * moves.chances[:, 0]
-        chances = np.zeros_like(chances)
-        np.add.at(chances, (paths[moves.pairs], moves.states[:, 0]), flows)
+        paths, states = np.nonzero(probabilities > 1e-4)
+        moves = model.successors(model.seen.observations[states], step.actions[paths])
+        flows = probabilities[paths, states][moves.pairs] * moves.probabilities[:, 0]
+        probabilities = np.zeros_like(probabilities)
+        np.add.at(probabilities, (paths[moves.pairs], moves.states[:, 0]), flows)
     last = steps[-1].next_observations
-    ends = model.locate(last)
-    known = (model.observations[ends] == last).all(axis=1)
-    return float((known * chances[np.arange(len(ends)), ends]).mean())
+    ends = model.seen.locate(last)
+    known = (model.seen.observations[ends] == last).all(axis=1)
+    return float((known * probabilities[np.arange(len(ends)), ends]).mean())
 
 
-def _values(policy: Policy, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
+def _values(policy: Controller, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
     """Q(x, a) of each step, and Q(x', π(x')), which is 0 after a termination."""
     after, masks = samples.next_observations, samples.next_masks
     chosen = policy.act(after, masks if masks.shape[1] else None, 0)

@@ -8,7 +8,7 @@ from protorefine.data.paths import following, observation_keys
 from protorefine.data.samples import Samples
 from protorefine.maths.neighbours import build_index, nearest
 from protorefine.models.counts.model import CountModel
-from protorefine.models.protocol import Model
+from protorefine.models.world_model import Model
 
 _FEWEST, _MOST, _MOST_COUNTED = 200, 1500, 10_000  # pairs of steps
 _UNFORESEEN = 0.1  # the share of a change's variance that the present must leave unexplained
@@ -60,8 +60,8 @@ def _recalled_by_counts(past: Samples, now: Samples) -> float:
         _disagreement(contexts, outcomes)
         for contexts in (present, _numbered(present, past.observations, past.actions))
     )
-    misses = short[repeated].sum()
-    return float(1 - long[repeated].sum() / misses) if misses > max(50, len(now) / 50) else 0.0
+    errors = short[repeated].sum()
+    return float(1 - long[repeated].sum() / errors) if errors > max(50, len(now) / 50) else 0.0
 
 
 def _numbered(*columns: np.ndarray) -> np.ndarray:
@@ -86,9 +86,9 @@ def _recalled_by_regression(
     """
     changes = samples.next_observations - samples.observations
     errors = samples.next_observations - model.predict(samples).next_observations
-    actions = model.actions.codes(samples.actions)
-    going = ~samples.terminated[later]  # an ending follows another law
-    earlier, later = earlier[going], later[going]
+    actions = model.actions.encode(samples.actions)
+    continuing = ~samples.terminated[later]  # A terminal step follows another law.
+    earlier, later = earlier[continuing], later[continuing]
     # A model that is merely coarse also errs alike at successive steps. But then it errs alike
     # whenever it comes to the same place, so that much is credited to the present.
     nearby = _errors_nearby(np.hstack([model.embed(samples.observations), actions]), errors)
@@ -110,9 +110,9 @@ def _recalled_by_regression(
     return large * (1 - np.array(with_past) / np.where(large, without, 1))
 
 
-def _errors_nearby(places: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _errors_nearby(points: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """The mean error of each sample's close neighbours from other times."""
-    rows = nearest(build_index(places), places, 12)[0]
+    rows = nearest(build_index(points), points, 12)[0]
     weights = (np.abs(rows - np.arange(len(rows))[:, None]) > _ELSEWHEN) / np.arange(1, 13)
     return np.einsum("nk,nkd->nd", weights, errors[rows]) / (weights.sum(axis=1)[:, None] + 1e-9)
 
@@ -122,8 +122,8 @@ def _held_out_variance(terms: np.ndarray, targets: np.ndarray) -> np.ndarray:
     terms = (terms - terms.mean(axis=0)) / np.where(np.ptp(terms, axis=0), terms.std(axis=0), 1)
     terms = np.column_stack([terms, np.ones(len(terms))])
     gram, moments = terms.T @ terms + 0.01 * np.eye(terms.shape[1]), terms.T @ targets
-    misses = []
+    errors = []
     for x, y in zip(np.array_split(terms, _FOLDS), np.array_split(targets, _FOLDS), strict=True):
-        misses.append(y - x @ np.linalg.solve(gram - x.T @ x, moments - x.T @ y))
+        errors.append(y - x @ np.linalg.solve(gram - x.T @ x, moments - x.T @ y))
     # The median, so that a single event does not pass for a lasting fault.
-    return np.median([np.square(miss).mean(axis=0) for miss in misses], axis=0)
+    return np.median([np.square(error).mean(axis=0) for error in errors], axis=0)

@@ -10,7 +10,7 @@ from protorefine.agents.export import onnx_file, python_file
 from protorefine.agents.export.scorers import scorer_of
 from protorefine.agents.spaces.actions import ActionCodec, action_codec
 from protorefine.agents.spaces.observations import ObservationCodec
-from protorefine.control.protocols import FlatLinear
+from protorefine.control.policy import LinearPolicy
 from protorefine.files import PathLike, write_atomically
 
 FORMATS = {".onnx": onnx_file, ".py": python_file}
@@ -18,7 +18,7 @@ FORMATS = {".onnx": onnx_file, ".py": python_file}
 
 def write_policy(
     path: PathLike,
-    linear: FlatLinear,
+    linear: LinearPolicy,
     observing: ObservationCodec,
     acting: ActionCodec,
     masked: bool,

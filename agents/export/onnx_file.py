@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from protorefine import __version__
-from protorefine.agents.export.scorers import FARTHEST, Layers, Nearest, Scorer, Table
+from protorefine.agents.export.scorers import Layers, Nearest, Scorer, Table
 from protorefine.agents.spaces.actions import ActionCodec, FiniteActions, given_masks
 from protorefine.agents.spaces.observations import ObservationCodec, bounds
 from protorefine.commands import install_command
-from protorefine.control.features import FourierLayer, PrototypeLayer
+from protorefine.control.policy import FourierLayer, PrototypeLayer
 from protorefine.files import PathLike
 from protorefine.maths.neighbours import TIE
-from protorefine.models.coordinates import Coordinates
+from protorefine.models.normaliser import FARTHEST, Normaliser
 
 # Those of ONNX 1.12. The library's defaults are the newest, which most runtimes refuse.
 _OPSET, _IR_VERSION = 17, 8
@@ -119,7 +119,7 @@ class _Graph:
 
 def _layers(graph: _Graph, scorer: Layers, observations: str) -> str:
     metric, layers = scorer.basis
-    points = _standardised(graph, scorer.coordinates, observations)
+    points = _standardised(graph, scorer.normaliser, observations)
     # A column of zeros before the metric becomes the constant feature.
     features = graph("MatMul", points, np.pad(metric, [(0, 0), (1, 0)]))
     features = graph("Add", features, np.eye(1, 1 + metric.shape[1]))
@@ -143,8 +143,8 @@ def _table(graph: _Graph, scorer: Table, observations: str) -> str:
 
 
 def _nearest(graph: _Graph, scorer: Nearest, observations: str) -> str:
-    points = _standardised(graph, scorer.coordinates, observations)
-    states = _standardised(graph, scorer.coordinates, graph.packed(scorer.states, float))
+    points = _standardised(graph, scorer.normaliser, observations)
+    states = _standardised(graph, scorer.normaliser, graph.packed(scorer.states, float))
     # By products, since differences would take memory for every coordinate of every pair.
     products = graph("MatMul", points, graph("Transpose", graph("Mul", states, -2.0)))
     squares = graph("Add", products, graph("Transpose", _squared_lengths(graph, states)))
@@ -194,12 +194,12 @@ def _scaled(graph: _Graph, acting: ActionCodec, scores: str) -> str:
     return graph.cast(graph("Reshape", values, [-1, *space.shape]), space.dtype)
 
 
-def _standardised(graph: _Graph, coordinates: Coordinates, observations: str) -> str:
-    picked = graph("Gather", observations, coordinates.sources.astype(np.int64), axis=1)
-    if not (numbers := np.isnan(coordinates.labels)).all():
-        flags = graph.cast(graph("Equal", picked, np.nan_to_num(coordinates.labels)), float)
+def _standardised(graph: _Graph, normaliser: Normaliser, observations: str) -> str:
+    picked = graph("Gather", observations, normaliser.columns.astype(np.int64), axis=1)
+    if not (numbers := np.isnan(normaliser.labels)).all():
+        flags = graph.cast(graph("Equal", picked, np.nan_to_num(normaliser.labels)), float)
         picked = graph("Where", numbers, picked, flags)
-    standard = graph("Div", graph("Sub", picked, coordinates.mean), coordinates.scale)
+    standard = graph("Div", graph("Sub", picked, normaliser.mean), normaliser.scale)
     return _clipped(graph, standard, -FARTHEST, FARTHEST)
 
 

@@ -14,12 +14,13 @@ import numpy as np
 from gymnasium import spaces
 
 from protorefine import __version__
-from protorefine.agents.export.scorers import FARTHEST, Scorer, Table
+from protorefine.agents.export.scorers import Scorer, Table
 from protorefine.agents.spaces.actions import ActionCodec
 from protorefine.agents.spaces.observations import ObservationCodec, bounds
 from protorefine.data.arrays import leaves
 from protorefine.files import PathLike
 from protorefine.maths.neighbours import TIE
+from protorefine.models.normaliser import FARTHEST
 
 _DIGITS = 11  # of fitted weights: all 17 would add half to the file and nothing to a float32 action
 _WIDTH = 100
@@ -40,7 +41,7 @@ def render(scorer: Scorer, observing: ObservationCodec, acting: ActionCodec, mas
         version=__version__,
         kind=type(scorer).__name__,
         scorer=scorer,
-        flagged=not isinstance(scorer, Table) and not np.isnan(scorer.coordinates.labels).all(),
+        flagged=not isinstance(scorer, Table) and not np.isnan(scorer.normaliser.labels).all(),
         farthest=FARTHEST,
         tie=TIE,
         # The keys of a Dict are the only text of the user's, and stand only in this literal.

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from protorefine.agents.diagnosis.wild import find_wild
 from protorefine.agents.runner.callbacks import Callbacks, step_variables
 from protorefine.agents.runner.collector import Collector, Step
 from protorefine.agents.runner.signals import SignalGate
 from protorefine.agents.spaces.observations import ObservationCodec
-from protorefine.control.protocols import Policy
-from protorefine.control.threads import fitting_threads
 from protorefine.data.samples import Samples
+from protorefine.learner.outliers import find_outlier
+from protorefine.learner.threads import fitting_threads
 from protorefine.logging.model_view import MAX_PROTOTYPES_SHOWN, MAX_STATES_SHOWN, ModelView
 from protorefine.logging.training_log import TrainingLog
 
 if TYPE_CHECKING:
-    from protorefine.agents.learner import Learner
+    from protorefine.learner.fit import Fit
+    from protorefine.learner.learner import Learner
 
 _SCREENED_TOGETHER = 500  # steps
 
@@ -38,7 +38,6 @@ class TrainingLoop:
         self._agent, self._learner, self._observing, self._log = agent, learner, observing, log
         self._unscreened: dict[int, Samples] = {}  # by step
         self._warned = False
-        self._fresh = 0  # samples added since the last fit
 
     def collect(self, collector: Collector, end: int, callbacks: Callbacks) -> bool:
         """Step and refit until the counter reaches `end`; False if a callback stopped it first."""
@@ -64,30 +63,26 @@ class TrainingLoop:
         self._screen()
         return False
 
-    def add(self, samples: Samples, logged: bool = False) -> None:
-        self._learner.add(samples, logged)
-        self._fresh += len(samples)
-
     def refit(self, final: bool) -> None:
         from protorefine.agents.diagnosis.forecasts import held_out_scores  # imports Numba
 
         self._screen()
+        learner = self._learner
         with fitting_threads():
-            if self._fresh and (old := self._learner.policy):
-                unseen, gamma = self._learner.samples[-self._fresh :], self._learner.settings.gamma
-                self._log.held_out(lambda: held_out_scores(old, unseen, gamma))
-            self._fresh, report = 0, self._learner.fit()
-        if report is None or (policy := self._learner.policy) is None:
+            unseen = learner.buffer.since(learner.state.fitted_at)
+            if len(unseen) and (old := learner.controller):
+                self._log.held_out(lambda: held_out_scores(old, unseen, learner.config.gamma))
+            report = learner.update()
+        if report is None or (fit := learner.state.fit) is None:
             return
-        view = self._view(policy) if self._log.shows_models else None
+        view = self._view(fit) if self._log.shows_models else None
         numbers = asdict(report)
         numbers |= {f"log_{name}": value for name, value in (numbers.pop("log") or {}).items()}
-        self._log.fit(numbers, view, final, policy.kind, self._agent.diagnose)
+        self._log.fit(numbers, view, final, fit.kind, self._agent.diagnose)
 
-    def _view(self, policy: Policy) -> ModelView:
+    def _view(self, fit: "Fit") -> ModelView:
         """The acting features and values, at the last layer's prototypes and at some samples."""
-        linear, seen = policy.linear, self._learner.samples.observations
-        assert linear is not None
+        linear, seen = fit.policy, self._learner.buffer.samples.observations
         prototypes = (linear.prototypes or [seen[:0]])[-1]
         seen = np.unique(seen[:: 1 + len(seen) // MAX_STATES_SHOWN], axis=0)
         shown = np.linspace(
@@ -101,7 +96,7 @@ class TrainingLoop:
             actions[:, 0],
             features[:, shown - len(prototypes)],
             np.arange(len(shown)),
-            policy.relevance,
+            fit.relevance,
             self._observing.labels,
         )
 
@@ -112,7 +107,7 @@ class TrainingLoop:
         step = collector.step(actions, agent.num_timesteps)
         with gate:
             if len(samples := step.samples):
-                self.add(samples)
+                self._learner.add(samples)
             agent.num_timesteps += collector.source.num_envs
         self._log.step(agent.num_timesteps)
         if step.episodes:
@@ -125,14 +120,16 @@ class TrainingLoop:
         return step
 
     def _screen(self) -> None:
-        """Warn, once, of a wild observation among the latest steps."""
+        """Warn, once, of an outlier among the latest steps."""
         steps, self._unscreened = self._unscreened, {}
         if not steps:
             return
         before = np.vstack([part.observations for part in steps.values()])
         after = np.vstack([part.next_observations for part in steps.values()])
-        usual = self._learner.samples.next_observations
-        if wild := find_wild(self._learner.layout, self._observing.labels, before, after, usual):
-            step = np.repeat(list(steps), list(map(len, steps.values())))[wild.row]
+        usual = self._learner.buffer.samples.next_observations
+        if outlier := find_outlier(
+            self._learner.layout, self._observing.labels, before, after, usual
+        ):
+            step = np.repeat(list(steps), list(map(len, steps.values())))[outlier.row]
             self._warned = True
-            warnings.warn(wild.sentence(f"step {step}"), stacklevel=5)
+            warnings.warn(outlier.sentence(f"step {step}"), stacklevel=5)

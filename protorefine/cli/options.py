@@ -8,9 +8,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from protorefine.agents.settings import Settings
 from protorefine.experiments.environments import EnvRecipe
 from protorefine.experiments.train.config import RunConfig
+from protorefine.settings import Settings
 
 WORDS = {"true": True, "false": False, "none": None, "null": None}
 

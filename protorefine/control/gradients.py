@@ -1,105 +1,103 @@
-"""Rollouts in the network model under JAX, with the gradient of each λ-return in its action."""
+"""Rollouts under JAX, with the gradient of each λ-return in its action (Heess et al. 2015).
 
-from typing import Any, NamedTuple, cast
+The gradient is taken in a perturbation of each action, which is itself zero.
+"""
+
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from protorefine.control.features import Features
-from protorefine.control.rollouts import Rollouts, Simulator, doubted, roll_out
+from protorefine.config import Planner
+from protorefine.control.policy import Features
+from protorefine.control.rollouts import Rollouts, roll_out
 from protorefine.models.network.device import one_core
-from protorefine.models.network.model import Ensemble, NetworkModel
-
-_SATURATED = 0.3  # the share of its gradient that an action past its limit keeps
+from protorefine.models.pessimism import Objective, Simulator
 
 
 class _Clipped(NamedTuple):
     """Continuous actions."""
 
     limits: Any
+    saturated_gradient: Any
 
-    def __call__(self, wishes: Any, noise: Any, nudge: Any) -> Any:
-        wishes = wishes + noise
-        # The nudge comes after the clip, or a saturated action could never come back.
-        actions = wishes.clip(*self.limits)
-        return actions + _SATURATED * _slope_only(wishes - actions) + nudge
+    def __call__(self, means: Any, noise: Any, perturbation: Any) -> Any:
+        unclipped = means + noise
+        actions = unclipped.clip(*self.limits)
+        # The perturbation comes after the clip, or a saturated action could never come back.
+        return (
+            actions + self.saturated_gradient * _gradient_only(unclipped - actions) + perturbation
+        )
 
 
 class _Softmax(NamedTuple):
-    """Finite actions: one is drawn, and the gradient is that of their chances."""
+    """Finite actions, by the straight-through Gumbel estimator (Jang et al. 2017)."""
 
-    codes: Any
+    encodings: Any
     temperature: Any
 
-    def __call__(self, advantages: Any, noise: Any, nudge: Any) -> Any:
+    def __call__(self, advantages: Any, noise: Any, perturbation: Any) -> Any:
         scores = advantages / self.temperature
-        drawn = jax.nn.one_hot((scores + noise).argmax(axis=1), len(self.codes))
-        return (drawn + _slope_only(jax.nn.softmax(scores)) + nudge) @ self.codes
+        drawn = jax.nn.one_hot((scores + noise).argmax(axis=1), len(self.encodings))
+        return (drawn + _gradient_only(jax.nn.softmax(scores)) + perturbation) @ self.encodings
 
 
-def imagine_with_slopes(
+def imagine_with_gradients(
     simulator: Simulator,
     features: Features,
     weights: np.ndarray,
-    points: np.ndarray,
+    states: np.ndarray,
+    config: Planner,
     rng: np.random.Generator,
 ) -> Rollouts:
-    model, tuning, count = cast(NetworkModel, simulator.model), simulator.tuning, len(points)
-    shape, actor = (
-        (tuning.length, count, weights.shape[1] - 1),
-        _actor(simulator, features, weights, points),
-    )
-    continuous = model.actions.continuous
-    noise = rng.normal(0, tuning.noise, shape) if continuous else rng.gumbel(size=shape)
-    draws = [model.ensemble.chance(count, rng) for _ in range(tuning.length)]
-    chances = noise, tuple(np.array(part) for part in zip(*draws, strict=True))
-    numbers = tuple(map(float, (*simulator.bounds, model.forfeit, model.gamma, tuning.decay)))
-    given = model.ensemble, features, weights, actor, points, chances, numbers
-    with jax.default_device(one_core()):
-        slopes, rollouts = jax.tree.map(np.asarray, _slopes(0 * noise, *given))
-    # Later returns reach the first one through these factors.
-    reach = np.cumprod(np.vstack([np.ones(count), tuning.decay * rollouts.discounts[:-1]]), axis=0)
-    slopes = slopes / np.maximum(reach, 1e-6)[..., None]
-    if continuous:
-        slopes *= np.where(np.abs(rollouts.outputs[:-1, :, 1:] + noise) < 1, 1, _SATURATED)
-    return rollouts._replace(slopes=slopes)
-
-
-def _actor(
-    simulator: Simulator, features: Features, weights: np.ndarray, points: np.ndarray
-) -> _Clipped | _Softmax:
-    model = simulator.model
+    (model, objective), count = simulator, len(states)
+    ensemble, shape = model.differentiable, (config.horizon, count, weights.shape[1] - 1)
+    actor: _Clipped | _Softmax
     if model.actions.continuous:
-        return _Clipped(model.action_limits)
-    usual = float(np.abs(features(points) @ weights[:, 1:]).mean())
-    return _Softmax(model.actions.grid_codes, simulator.tuning.temperature * usual or np.inf)
+        actor = _Clipped(model.action_limits, config.saturated_gradient)
+        action_noise = rng.normal(0, config.action_noise, shape)
+    else:
+        usual = float(np.abs(features(states) @ weights[:, 1:]).mean())
+        actor = _Softmax(model.actions.grid_encodings, config.temperature * usual or np.inf)
+        action_noise = rng.gumbel(size=shape)
+    draws = [ensemble.draw_noise(count, rng) for _ in range(config.horizon)]
+    noise = action_noise, tuple(np.array(part) for part in zip(*draws, strict=True))
+    given = ensemble, objective, features, weights, actor, states, noise, config.trace_decay
+    with jax.default_device(one_core()):
+        gradients, rollouts = jax.tree.map(np.asarray, _gradients(0 * action_noise, *given))
+    # Only the first return was differentiated. Each later one enters it through these factors.
+    factors = np.vstack([np.ones(count), config.trace_decay * rollouts.discounts[:-1]])
+    gradients = gradients / np.maximum(np.cumprod(factors, axis=0), 1e-6)[..., None]
+    if model.actions.continuous:
+        inside = np.abs(rollouts.outputs[:-1, :, 1:] + action_noise) < 1
+        gradients *= np.where(inside, 1, config.saturated_gradient)
+    return rollouts._replace(gradients=gradients)
 
 
 def _first_returns(
-    nudges: Any,
-    ensemble: Ensemble,
+    perturbations: Any,
+    ensemble: Any,
+    objective: Objective,
     features: Features,
     weights: Any,
     actor: _Clipped | _Softmax,
-    points: Any,
-    chances: Any,
-    numbers: Any,
+    states: Any,
+    noise: Any,
+    trace_decay: Any,
 ) -> tuple[Any, Rollouts]:
-    least, most, floor, forfeit, gamma, decay = numbers
+    def step(states: Any, outputs: Any, given: Any) -> tuple[Any, Any, Any]:
+        perturbation, (action_noise, model_noise) = given
+        encodings = actor(outputs[:, 1:], action_noise, perturbation)
+        values = jax.lax.stop_gradient(outputs[:, 0])
+        return objective.penalised(ensemble.sample(states, encodings, model_noise), values)
 
-    def step(points: Any, outputs: Any, given: Any) -> tuple[Any, Any, Any]:
-        nudge, (noise, chance) = given
-        step = ensemble.draw(points, actor(outputs[:, 1:], noise, nudge), chance)
-        feared = jax.lax.stop_gradient(outputs[:, 0]).clip(max=floor)
-        return doubted(step.charged(forfeit), feared, gamma)
-
-    inputs, limits = (nudges, chances), (least, most)
-    rollouts = roll_out(step, features, weights, points, inputs, limits, decay, jax.lax.scan)
+    inputs, scan = (perturbations, noise), jax.lax.scan
+    rollouts = roll_out(step, features, weights, states, inputs, objective, trace_decay, scan)
     return rollouts.returns[0].sum(), rollouts
 
 
-def _slope_only(array: Any) -> Any:
+def _gradient_only(array: Any) -> Any:
     return array - jax.lax.stop_gradient(array)
 
 
-_slopes = jax.jit(jax.grad(_first_returns, has_aux=True))
+_gradients = jax.jit(jax.grad(_first_returns, has_aux=True))

@@ -1,47 +1,87 @@
-"""Action values from a few steps imagined ahead, which even out the features' errors."""
+"""The linear policy wrapped in a rollout algorithm (Tesauro and Galperin 1996).
+
+Action values from a few steps imagined ahead even out the features' errors.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from protorefine.control.linear import Linear
-from protorefine.models.continuous import ContinuousModel
+from protorefine.control.plan import Plan
+from protorefine.models.actions import best_allowed
+from protorefine.models.pessimism import Simulator
+from protorefine.models.world_model import WorldModel
+
+_BATCH_PAIRS = 20_000  # This bounds the memory that a large batch takes.
 
 
-def lookahead_values(
-    model: ContinuousModel, linear: Linear, points: np.ndarray, actions: np.ndarray, depth: int
-) -> np.ndarray:
-    """(n, m) Q, the mean over k ≤ depth of Σ_{t<k} γᵗ R_t + γᵏ V(x_k).
+class Lookahead(NamedTuple):
+    plan: Plan
+    model: WorldModel
+    depth: int  # at least 1
+    clipped: bool = True
 
-    Each path starts with one of the (n, m, k) actions, and follows the linear policy and the
-    model's mean. Other outcomes than the likeliest, such as a switch's flip, are paid V at once.
-    """
-    shape, points = actions.shape[:2], points.repeat(actions.shape[1], axis=0)
-    actions = actions.reshape(len(points), actions.shape[2])
-    total, earned, discounts = np.zeros(len(points)), np.zeros(len(points)), np.ones(len(points))
-    for _ in range(depth):
-        step = model.forecast(points, actions).charged(model.forfeit)
-        ends, paths, chances = model.branches(points, actions, step.next_points)
-        outputs, count = linear.outputs(ends), len(points)
-        ahead = np.bincount(paths, chances * outputs[:, 0], count)
-        earned += discounts * step.rewards
-        discounts *= model.gamma * step.going
-        total += earned + discounts * ahead
-        earned += discounts * (ahead - chances[:count] * outputs[:count, 0])
-        discounts *= chances[:count]
-        points = ends[:count]
-        actions = linear.choose(outputs[:count], model.support.allowed(points))
-    return total.reshape(shape) / depth
+    def act(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        model = self.model
+        if not model.actions.continuous:
+            return model.actions.grid[best_allowed(self.q_values(observations), masks)]
+        # No rollout starts beyond the samples, so there the values can lead ever further away.
+        states = model.normaliser(observations)
+        states = model.support.clip(states) if self.clipped else states
+        return np.vstack([self._improved_actions(part) for part in self._batches(states)])
 
+    def q_values(self, observations: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
+        """(n, A) for the grid's actions, or (n, 1) for each observation's own continuous one."""
+        model, objective = self.model, self.plan.objective
+        states, grid = model.normaliser(observations), self.plan.policy.actions.grid
+        if actions is not None:
+            return self._returns(states, actions[:, None])
+        parts = self._batches(states)
+        q_values = np.vstack([self._returns(x, grid[None].repeat(len(x), 0)) for x in parts])
+        if not model.support.restricted:
+            return q_values
+        unsupported = model.support.unsupported(states)
+        lowest = np.where(unsupported, objective.pessimistic, q_values).min(axis=1, keepdims=True)
+        return np.where(unsupported, lowest - objective.scale, q_values)
 
-def improved_actions(
-    model: ContinuousModel, linear: Linear, points: np.ndarray, depth: int, most: float
-) -> np.ndarray:
-    """(n, k) continuous actions: on each axis, the top of a parabola around the actor's choice."""
-    low, high = model.action_limits
-    reach = np.minimum(most, (high - low) / 2)
-    middle = linear.outputs(points)[:, 1:].clip(low + reach, high - reach)
-    moves = np.vstack([np.zeros(len(reach)), np.diag(reach), -np.diag(reach)])
-    q_values = lookahead_values(model, linear, points, middle[:, None] + moves, depth)
-    centre, up, down = np.split(q_values, [1, 1 + len(reach)], axis=1)
-    # Where the parabola opens upward, or its top is out of reach, this gives the better end.
-    bend = np.maximum(2 * (2 * centre - up - down), np.abs(up - down))
-    return middle + reach * (up - down) / np.where(bend > 0, bend, 1)
+    def _returns(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """(n, m) Q, as the mean over k ≤ depth of Σ_{t<k} γᵗ R_t + γᵏ V(x_k).
+
+        Each path starts with one of the (n, m, k) actions, and then follows the linear policy and
+        the model's likeliest outcome. Any other outcome is paid its value V at once.
+        """
+        (policy, objective, *_), model = self.plan, self.model
+        simulator, outputs_at = Simulator(model, objective), policy.outputs_in(model)
+        shape, states = actions.shape[:2], states.repeat(actions.shape[1], axis=0)
+        actions, count = actions.reshape(len(states), actions.shape[2]), len(states)
+        total, earned, weights = np.zeros(count), np.zeros(count), np.ones(count)
+        for _ in range(self.depth):
+            means, rewards, discounts = simulator.mean(states, actions)
+            reached, paths, probabilities = model.outcomes(states, actions, means)
+            outputs = outputs_at(reached)
+            ahead = np.bincount(paths, probabilities * outputs[:, 0], count)
+            earned += weights * rewards
+            weights *= discounts
+            total += earned + weights * ahead
+            earned += weights * (ahead - probabilities[:count] * outputs[:count, 0])
+            weights *= probabilities[:count]
+            states = reached[:count]
+            actions = policy.choose(outputs[:count], model.support.allowed(states))
+        return total.reshape(shape) / self.depth
+
+    def _improved_actions(self, states: np.ndarray) -> np.ndarray:
+        """(n, k) on each axis, the top of a parabola through Q around the actor's choice."""
+        low, high = self.model.action_limits
+        reach = np.minimum(self.plan.reach, (high - low) / 2)
+        chosen = self.plan.policy.outputs_in(self.model)(states)[:, 1:]
+        middle = chosen.clip(low + reach, high - reach)
+        moves = np.vstack([np.zeros(len(reach)), np.diag(reach), -np.diag(reach)])
+        q_values = self._returns(states, middle[:, None] + moves)
+        centre, up, down = np.split(q_values, [1, 1 + len(reach)], axis=1)
+        # Where the parabola opens upward, or its top is out of reach, this gives the better end.
+        bend = np.maximum(2 * (2 * centre - up - down), np.abs(up - down))
+        return middle + reach * (up - down) / np.where(bend > 0, bend, 1)
+
+    def _batches(self, states: np.ndarray) -> list[np.ndarray]:
+        count = 1 + len(states) * len(self.model.actions) // _BATCH_PAIRS
+        return np.array_split(states, count) if count > 1 else [states]

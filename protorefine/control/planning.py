@@ -1,133 +1,212 @@
-"""From a continuous model to a linear policy: refine the features, then iterate on them."""
+"""From a world model to a linear policy: refine the features, then iterate the policy on them."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 
-from protorefine.control.linear import Linear
-from protorefine.control.myopic import searched_actor
-from protorefine.control.policy import RolloutPolicy
+from protorefine.config import Config, Planner
+from protorefine.control.action_search import searched_actor
+from protorefine.control.plan import Plan, PlanMetrics
+from protorefine.control.policy import Features, LinearPolicy
 from protorefine.control.policy_iteration import advantages, iterate_policy
-from protorefine.control.protocols import Outcome, Request
 from protorefine.control.refinement import Outputs, refine
-from protorefine.control.rollouts import Bounds, Simulator
-from protorefine.control.starts import Starts
-from protorefine.control.tuning import TUNING, Tuning
+from protorefine.control.rollouts import Starts, visited_states
 from protorefine.data.samples import Samples
-from protorefine.maths.linear.returns import regress
+from protorefine.maths.linear.least_squares import regress
 from protorefine.models.actions import best_allowed
-from protorefine.models.continuous import ContinuousModel
-from protorefine.models.discretised import Discretised, state_count
+from protorefine.models.discretised import Discretised
+from protorefine.models.pessimism import Objective, Simulator
+from protorefine.models.world_model import WorldModel
 
-_POOL_PER_FEATURE = 10
-_MAX_DISCRETISED = 3  # dimensions; in more, spreading a step hides the gaps between actions
-_DRAWN_ACTIONS = 2  # for each of its states
-_MAX_IMAGINED = 200  # steps for one observation, unless the user sets `lookahead`
+_FEATURES_PER_PROTOTYPE, _MAX_FEATURES = 24, 2048  # The setting `n_prototypes` is sized for counts.
+_MIN_STATES, _STATES_PER_FEATURE = 600, 10  # The states on which features are built and fitted.
+_DRAWN_ACTIONS = 2  # Value iteration tries this many random continuous actions in each state.
+_MAX_IMAGINED = 200  # Steps of lookahead for one observation, unless the user sets `lookahead`.
 
 
-def plan(
-    model: ContinuousModel,
+def plan_in_model(
+    model: WorldModel,
     samples: Samples,
-    request: Request,
-    previous: RolloutPolicy | None,
+    previous: LinearPolicy | None,
+    config: Config,
     rng: np.random.Generator,
-) -> tuple[RolloutPolicy, Outcome]:
-    tuning, informed = tuned(model, samples), not samples.uninformative(model.layout)
-    simulator = Simulator(model, Bounds.of(samples, model.gamma, model.forfeit), tuning)
-    starts = Starts(model, samples, tuning, rng)
+) -> tuple[Plan, PlanMetrics]:
+    planner, informed = adapted(model, samples, config), not samples.uninformative(model.layout)
+    simulator = Simulator(model, Objective.of(samples, config.gamma, planner.termination_penalty))
+    starts = Starts(model, samples, planner, rng)
 
-    known = _carried(simulator, samples, previous)
-    if informed and model.metric.shape[1] <= _MAX_DISCRETISED:
-        known = _swept(simulator, known, request.max_states, rng)
+    # Start from the previous critic and actor, improved by value iteration where that is possible.
+    outputs = _initial_outputs(simulator, samples, previous, planner)
+    if informed and model.metric.shape[1] <= planner.value_iteration_dims:
+        outputs = _after_value_iteration(simulator, outputs, config, rng)
 
-    count = tuning.features(len(samples), request.n_prototypes)
-    pool = simulator.visited(known, starts, max(_POOL_PER_FEATURE * count, 600), rng)
-    features, radius = refine(model, pool, known, request, count, tuning, rng)
-    weights = regress(table := features(pool), known(pool))
+    # Build features where that policy goes, and express it in them.
+    count = feature_count(len(samples), config.settings.n_prototypes, planner)
+    wanted = max(_STATES_PER_FEATURE * count, _MIN_STATES)
+    states = visited_states(model, outputs, starts, wanted, planner, rng)
+    features, radius = refine(simulator, states, outputs, count, config.settings, planner, rng)
+    weights = regress(phi := features(states), outputs(states))
 
-    rounds, rollouts = tuning.effort(len(samples))
-    rounds = rounds if informed else 2  # there is nothing to learn yet but what actions cost
-    solved = iterate_policy(simulator, features, weights, starts, rounds, rollouts, rng)
-
+    # Until a reward has depended on the state, there is nothing to learn but what actions cost.
+    rounds, rollouts = _effort(len(samples), planner)
+    rounds = rounds if informed else 2
+    solved = iterate_policy(simulator, features, weights, starts, rounds, rollouts, planner, rng)
     weights = solved.weights
     if not model.actions.continuous:
-        weights = from_best(weights, table, model.support.allowed(pool))
-    linear = Linear(model.coordinates, features, weights, model.actions)
-    # Only the model knows exactly where an action lacks data, so it is then always asked.
-    depth = max(
-        min(tuning.lookahead, _MAX_IMAGINED // len(model.actions)), model.support.restricted
+        weights = _relative_to_best(weights, phi, model.support.allowed(states))
+
+    # Only the model knows exactly where an action is unsupported, so it is then always asked.
+    affordable = min(planner.lookahead, _MAX_IMAGINED // len(model.actions))
+    lookahead = max(affordable, int(model.support.restricted))
+    if informed and model.actions.continuous and planner.myopic_below:
+        searched = searched_actor(simulator, features, weights, samples, states, planner)
+        weights, lookahead = (weights, lookahead) if searched is None else (searched, 0)
+
+    policy = LinearPolicy(model.normaliser, features, weights, model.actions)
+    sizes = sum(map(len, policy.prototypes)), len(policy.prototypes)
+    metrics = PlanMetrics(*sizes, solved.converged, radius, solved.residual)
+    return Plan(policy, simulator.objective, lookahead, planner.lookahead_reach), metrics
+
+
+def with_fitted_critic(
+    model: WorldModel,
+    plan: Plan,
+    policy: LinearPolicy,
+    samples: Samples,
+    config: Config,
+    rng: np.random.Generator,
+) -> LinearPolicy:
+    """Policy evaluation alone: `policy` with its own critic, which starts from the plan's."""
+    features, objective = policy.basis, plan.objective
+    assert isinstance(features, Features)
+    frozen = replace(adapted(model, samples, config), greedy_step=0, actor_step=0, overshoot_pull=0)
+    starts, weights = Starts(model, samples, frozen, rng), policy.weights.copy()
+    states = starts(_STATES_PER_FEATURE * len(weights), rng)
+    weights[:, :1] = regress(phi := features(states), plan.policy.outputs_in(model)(states)[:, :1])
+    simulator, effort = Simulator(model, objective), _effort(len(samples), frozen)
+    weights = iterate_policy(simulator, features, weights, starts, *effort, frozen, rng).weights
+    if not model.actions.continuous:
+        weights[:, 1:] *= objective.scale
+        weights = _relative_to_best(weights, phi, None)
+    return policy._replace(weights=weights)
+
+
+def averaged(
+    model: WorldModel,
+    policy: LinearPolicy,
+    average: LinearPolicy,
+    share: float,
+    samples: Samples,
+    config: Planner,
+    rng: np.random.Generator,
+) -> LinearPolicy:
+    """A running average of policies (Polyak and Juditsky 1992), on the newest one's features.
+
+    θ̄ = θ + (1 - share) × the least-squares fit of Φ_before θ̄_before - Φθ on Φ.
+    """
+    states = Starts(model, samples, config, rng)(_STATES_PER_FEATURE * len(policy.weights), rng)
+    observations, old = model.observations(states), average.normaliser
+    assert isinstance(policy.basis, Features)
+    phi, there = policy.basis(states), old(observations)
+    gaps = average.outputs(observations) - phi @ policy.weights
+    # Far past its samples the old policy is ignored, as its linear part grows without limit.
+    known = (np.abs(there - there.clip(old.low, old.high)) <= old.high - old.low).all(axis=1)
+    step = regress(phi, gaps * known[:, None])
+    return policy._replace(weights=policy.weights + (1 - share) * step)
+
+
+def adapted(model: WorldModel, samples: Samples, config: Config) -> Planner:
+    """The planner's numbers for this model, this many samples, and actions of this strength."""
+    planner = config.planner(model.kind)
+    variance = min(max(planner.anneal_from / len(samples), planner.anneal_to), 1.0)
+    share = 1.0
+    if model.actions.continuous and (most := planner.max_action_effect):
+        effect = _action_effect(model, samples[:: 1 + len(samples) // 200], planner)
+        share = most / effect if effect > most else 1.0
+    return replace(
+        planner,
+        epsilon=planner.epsilon * variance,
+        action_noise=share * (planner.action_noise * variance**0.5),
+        actor_step=share * (planner.actor_step * variance**planner.step_annealing),
+        finite_difference=share * planner.finite_difference,
+        lookahead_reach=share * planner.lookahead_reach,
     )
-    searchable = informed and model.actions.continuous and not model.differentiable
-    if searchable and (searched := searched_actor(model, linear, samples, pool)):
-        linear, depth = searched, 0
-    policy = RolloutPolicy(model, linear, simulator.bounds, request, int(depth), tuning.reach)
-    sizes = policy.n_states, sum(map(len, linear.prototypes)), len(linear.prototypes)
-    return policy, Outcome(*sizes, solved.converged, radius, solved.residual, 0.0)
 
 
-def tuned(model: ContinuousModel, samples: Samples) -> Tuning:
-    """For this kind of model, so many samples, and the strength of continuous actions."""
-    tuning = TUNING[model.kind].at(len(samples))
-    if not model.actions.continuous or np.isinf(tuning.authority):
-        return tuning
-    some = samples[:: 1 + len(samples) // 200]
-    actions = model.actions.around(some.actions, tuning.probe)
-    points = model.coordinates(some.observations).repeat(actions.shape[1], axis=0)
-    reached = model.forecast(points, np.concatenate(actions)).next_points @ model.metric
+def feature_count(n_samples: int, n_prototypes: int, config: Planner) -> int:
+    most = min(_FEATURES_PER_PROTOTYPE * n_prototypes, _MAX_FEATURES)
+    return min(int(config.features_per_root * n_samples**0.5), most)
+
+
+def _effort(n_samples: int, config: Planner) -> tuple[int, int]:
+    """Rounds of policy iteration, and rollouts in each."""
+    rounds = min(config.rounds[0] + n_samples // config.samples_per_round, config.rounds[1])
+    return rounds, int(np.clip(n_samples // config.samples_per_rollout, *config.rollouts))
+
+
+def _action_effect(model: WorldModel, samples: Samples, config: Planner) -> float:
+    """The median distance by which a half-range of action moves the next state."""
+    actions = model.actions.around(samples.actions, config.finite_difference)
+    states = model.normaliser(samples.observations).repeat(actions.shape[1], axis=0)
+    reached = model.step(states, np.concatenate(actions)).next_states @ model.metric
     moves, pushes = (
         np.linalg.norm(np.subtract(*np.split(part, 2, axis=1)), axis=2)
         for part in (reached.reshape(*actions.shape[:2], -1), actions)
     )
-    return tuning.gentler(float(np.median(moves / np.maximum(pushes, 1e-9))))
+    return float(np.median(moves / np.maximum(pushes, 1e-9)))
 
 
-def from_best(weights: np.ndarray, table: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
-    """Advantages over the best action, not over the mean one, so that V plus each is its Q."""
-    gaps = table @ weights[:, 1:]
-    best = np.take_along_axis(gaps, best_allowed(gaps, allowed)[:, None], axis=1)
-    return np.hstack([weights[:, :1], weights[:, 1:] - regress(table, best)])
+def _relative_to_best(weights: np.ndarray, phi: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+    """Advantages over the best action and not over the mean one, so that V plus each is its Q."""
+    found = phi @ weights[:, 1:]
+    best = np.take_along_axis(found, best_allowed(found, masks)[:, None], axis=1)
+    return np.hstack([weights[:, :1], weights[:, 1:] - regress(phi, best)])
 
 
-def _carried(simulator: Simulator, samples: Samples, previous: RolloutPolicy | None) -> Outputs:
-    """The previous critic and actor, as a function of the new model's points."""
-    model, (least, most, _), tuning = simulator
+def _initial_outputs(
+    simulator: Simulator, samples: Samples, previous: LinearPolicy | None, config: Planner
+) -> Outputs:
+    """The previous critic and actor, as a function of the new model's states."""
+    model, objective = simulator
     if previous is None:
         first = np.zeros(1 + (model.layout.action_dims or model.layout.n_actions))
-        first[0] = 0 if samples.terminated.any() else samples.rewards.mean() / (1 - model.gamma)
-        return lambda points: np.tile(first, (len(points), 1))
-    reach = 1 + 3 * tuning.overshoot if model.actions.continuous else np.inf
-    weights = previous.unaveraged.linear.weights
+        first[0] = 0 if samples.terminated.any() else samples.rewards.mean() / (1 - objective.gamma)
+        return lambda states: np.tile(first, (len(states), 1))
+    limit = 1 + 3 * config.overshoot if model.actions.continuous else np.inf
 
-    def outputs(points: np.ndarray) -> np.ndarray:
-        found = previous.features(model.observations(points)) @ weights
+    def outputs(states: np.ndarray) -> np.ndarray:
+        values, actor = np.split(previous.outputs(model.observations(states)), [1], axis=1)
         if not model.actions.continuous:
-            found[:, 1:] -= found[:, 1:].mean(axis=1, keepdims=True)
-        return np.hstack([found[:, :1].clip(least, most), found[:, 1:].clip(-reach, reach)])
+            actor -= actor.mean(axis=1, keepdims=True)
+        return np.hstack([values.clip(objective.low, objective.high), actor.clip(-limit, limit)])
 
     return outputs
 
 
-def _swept(simulator: Simulator, known: Outputs, most: int, rng: np.random.Generator) -> Outputs:
-    """The same after value iteration on the discretised model.
-
-    Rollouts improve a policy only locally, and would keep to a route that a better one avoids.
-    """
-    model, scales = simulator.model, simulator.bounds.scales(simulator.model.gamma)
-    finite = Discretised.of(model, state_count(model, most), rng)
-    outputs, allowed = known(finite.points), finite.allowed
-    options = np.tile(model.actions.grid, (len(outputs), 1, 1))
-    if model.actions.continuous:  # with three levels alone, values would ripple at a step's length
-        own = outputs[:, None, 1:].clip(*model.action_limits)
+def _after_value_iteration(
+    simulator: Simulator, outputs: Outputs, config: Config, rng: np.random.Generator
+) -> Outputs:
+    """The critic and the actor that value iteration reaches on the discretised model."""
+    model, objective = simulator
+    finite = Discretised.of(model, config.settings.max_states, rng)
+    start, allowed = outputs(finite.states), finite.allowed
+    options = np.tile(model.actions.grid, (len(start), 1, 1))
+    if model.actions.continuous:  # With the grid's three levels alone, values would ripple.
         low, high = model.action_limits
-        drawn = rng.uniform(low, high, (len(own), _DRAWN_ACTIONS, len(low)))
-        options = np.hstack([options, own, drawn])
+        drawn = rng.uniform(low, high, (len(start), _DRAWN_ACTIONS, len(low)))
+        options = np.hstack([options, start[:, None, 1:].clip(low, high), drawn])
         allowed = np.ones(options.shape[:2], bool)
-    steps = finite.steps_of(finite.points.repeat(options.shape[1], axis=0), np.concatenate(options))
-    values, steps = outputs[:, 0].copy(), scales.pessimistic(steps)
-    steps.sweep(allowed, model.gamma, values, 0.01 * scales.scale)
-    q_values = steps.backup(values, model.gamma).reshape(allowed.shape)
+    pairs = finite.states.repeat(options.shape[1], axis=0), np.concatenate(options)
+    successors = finite.successors(*pairs).pessimistic(
+        objective.pessimistic, config.novelty_penalty
+    )
+    values = start[:, 0].copy()
+    successors.iterate_values(allowed, objective.gamma, values, 0.01 * objective.scale)
+    q_values = successors.backup(values, objective.gamma).reshape(allowed.shape)
     if model.actions.continuous:
-        wishes = options[np.arange(len(options)), q_values.argmax(axis=1)]
+        actor = options[np.arange(len(options)), q_values.argmax(axis=1)]
     else:
-        wishes = advantages(q_values, model.support.unsupported(finite.points))
-    return functools.partial(finite.interpolate, np.column_stack([values, wishes]))
+        unsupported = model.support.unsupported(finite.states)
+        actor = advantages(q_values, unsupported, config.planner(model.kind).soft_clip)
+    return functools.partial(finite.interpolate, np.column_stack([values, actor]))

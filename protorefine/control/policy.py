@@ -1,148 +1,159 @@
-"""The policy of one fit on a continuous model. It is frozen: the next fit makes another."""
+"""The linear policy, and its features Φ.
+
+On continuous states Φ is a constant, the embedded state, and layers that each read all features
+before them. These formulas run on NumPy's arrays, or on JAX's for their gradients. On counts, Φ is
+a lookup.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from protorefine.control.finite.policy import Scales, solve_finite
-from protorefine.control.linear import Linear
-from protorefine.control.lookahead import improved_actions, lookahead_values
-from protorefine.control.off_policy import simulated_value
-from protorefine.control.protocols import FittedModel, Request
-from protorefine.control.rollouts import Bounds
-from protorefine.data.samples import Samples
-from protorefine.models.actions import best_allowed
-from protorefine.models.continuous import ContinuousModel
-from protorefine.models.discretised import Discretised, state_count
-
-_BATCH_PAIRS = 20_000  # bounds the memory of a large batch
-_TOLERANCE = 0.02  # of one step's reward, for the finite model: it errs by far more
+from protorefine.models.actions import Actions, best_allowed
+from protorefine.models.counts.model import SeenStates
+from protorefine.models.normaliser import Normaliser
+from protorefine.models.world_model import WorldModel
 
 
-@dataclass(frozen=True)
-class RolloutPolicy:
-    model: ContinuousModel
-    linear: Linear
-    bounds: Bounds
-    request: Request
-    depth: int  # of the lookahead, unless the user sets one
-    reach: float  # the most that it may move a continuous action
-    latest: np.ndarray | None = None  # this fit's own weights, if `linear` averages several fits
+class PrototypeLayer(NamedTuple):
+    """τ(the distance to each prototype), with τ(d) = 1 / (1 + d²)."""
 
-    @property
-    def unaveraged(self) -> Self:
-        if self.latest is None:
-            return self
-        return replace(self, linear=self.linear._replace(weights=self.latest), latest=None)
+    projection: Any  # (K, m) from the features before it to where that distance is Euclidean
+    lifted: Any  # (m + 1, P) each prototype c there, as -2c and 1 + |c|²
+    prototypes: np.ndarray  # (P, d) as observations
 
-    @property
-    def kind(self) -> str:
-        return self.model.kind
+    @classmethod
+    def around(
+        cls, projection: np.ndarray, centres: np.ndarray, width: float, prototypes: np.ndarray
+    ) -> Self:
+        """With distances in units of `width`."""
+        centres = centres / width
+        lifted = np.vstack([-2 * centres.T, 1 + (centres**2).sum(axis=1)])
+        return cls(projection / width, np.ascontiguousarray(lifted), prototypes)
 
-    @property
-    def action_grid(self) -> np.ndarray:
-        return self.model.actions.grid
+    def __call__(self, before: Any) -> Any:
+        embeddings = before @ self.projection
+        squares = embeddings @ self.lifted[:-1]
+        squares += self.lifted[-1]
+        squares += (embeddings * embeddings).sum(axis=1, keepdims=True)
+        return 1 / squares
 
-    def act(
-        self, observations: np.ndarray, masks: np.ndarray | None, lookahead: int | None
-    ) -> np.ndarray:
-        model, depth = self.model, self._depth(lookahead)
-        if not depth:
-            return self.linear.act(observations, masks)
-        if not model.actions.continuous:
-            return self.action_grid[best_allowed(self.q_values(observations, None, depth), masks)]
-        # No rollout starts beyond the samples, so there the values can lead ever further away.
-        points = model.support.boxed(model.coordinates(observations))
-        parts = np.array_split(points, self._batches(observations))
-        return np.vstack(
-            [improved_actions(model, self.linear, part, depth, self.reach) for part in parts]
-        )
+    @staticmethod
+    def distances(activations: np.ndarray) -> np.ndarray:
+        """The inverse of τ."""
+        return np.sqrt(np.maximum(1 / activations - 1, 0))
 
-    def q_values(
-        self, observations: np.ndarray, actions: np.ndarray | None, lookahead: int | None
-    ) -> np.ndarray:
-        model, linear, depth = self.model, self.linear, self._depth(lookahead)
-        if actions is not None and not model.actions.continuous:
-            table = self.q_values(observations, None, depth)
-            return np.take_along_axis(table, actions.astype(int), axis=1)
-        if not depth and not model.actions.continuous:
-            return linear.features(observations) @ linear.action_weights
-        if actions is None and (batches := self._batches(observations)) > 1:
-            parts = np.array_split(observations, batches)
-            return np.vstack([self.q_values(part, None, depth) for part in parts])
-        points = model.coordinates(observations)
-        tried = (
-            self.action_grid[None].repeat(len(points), 0) if actions is None else actions[:, None]
-        )
-        q_values = lookahead_values(model, linear, points, tried, max(depth, 1))
-        if not model.support.restricted:
-            return q_values
-        lacking = model.support.unsupported(points)
-        lowest = np.where(lacking, self.bounds.floor, q_values).min(axis=1, keepdims=True)
-        return np.where(lacking, lowest - self._scales.scale, q_values)
+
+class FourierLayer(NamedTuple):
+    """cos(π c·x) for whole frequencies c (Konidaris et al. 2011), as a baseline."""
+
+    projection: Any  # (K, P)
+    prototypes: np.ndarray  # (0, d)
+
+    def __call__(self, before: Any) -> Any:
+        return before.__array_namespace__().cos(before @ self.projection)
+
+
+class Features(NamedTuple):
+    metric: Any  # (D, r) the model's, or the identity for a policy that imitates a log
+    layers: tuple[PrototypeLayer | FourierLayer, ...] = ()
+
+    def __call__(self, states: Any) -> Any:
+        """(n, K) from (n, D) normalised states."""
+        xp = states.__array_namespace__()
+        features = xp.concat([xp.ones_like(states[:, :1]), states @ self.metric], axis=1)
+        for layer in self.layers:
+            features = xp.concat([features, layer(features)], axis=1)
+        return features
+
+    def with_layer(self, layer: PrototypeLayer | FourierLayer) -> Self:
+        return self._replace(layers=(*self.layers, layer))
+
+
+class Lookup(NamedTuple):
+    """One feature for each class of counted states with the same action values.
+
+    The classes' prototypes are an exact cover under Eq. 6, with τ a step at 0.
+    """
+
+    seen: SeenStates
+    classes: np.ndarray  # (S,) of each state
+    prototypes: np.ndarray  # (K,) the state that stands for each class
+
+    def __call__(self, observations: np.ndarray) -> np.ndarray:
+        """(n,) the class of each."""
+        return self.classes[self.seen.locate(observations)]
+
+
+class LinearPolicy(NamedTuple):
+    """A critic and an actor that are linear in the same features, on flat observations."""
+
+    normaliser: Normaliser
+    basis: Features | Lookup
+    # (K, 1 + n). The first column is the critic. The others are the actor: each continuous action
+    # axis, or each finite action's advantage, or under a lookup the value of each grid action.
+    weights: np.ndarray
+    actions: Actions
 
     def features(self, observations: np.ndarray) -> np.ndarray:
-        return self.linear.features(observations)
+        if isinstance(self.basis, Lookup):
+            return 1.0 * (self.basis(observations)[:, None] == np.arange(len(self.weights)))
+        return self.basis(self.normaliser(observations))
 
-    def nearest_prototypes(self, observation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        prototypes = self.linear.basis.layers[-1].prototypes
-        activations = self.features(observation[None])[0, ::-1][: len(prototypes)][::-1]
-        return prototypes, np.sqrt(np.maximum(1 / activations - 1, 0))
+    def outputs(self, observations: np.ndarray) -> np.ndarray:
+        """(n, 1 + columns) Φ · weights."""
+        if isinstance(self.basis, Lookup):
+            return self.weights[self.basis(observations)]
+        return self.features(observations) @ self.weights
 
-    def embed(self, observations: np.ndarray) -> np.ndarray:
-        return self.model.embed(observations)
+    def outputs_in(self, model: WorldModel) -> Callable[[np.ndarray], np.ndarray]:
+        """`outputs` as a function of a model's normalised states."""
+        basis = self.basis
+        if isinstance(basis, Features) and self.normaliser.matches(model.normaliser):
+            return lambda states: basis(states) @ self.weights
+        return lambda states: self.outputs(model.observations(states))
 
-    def novelty(self, observation: np.ndarray) -> float:
-        return self.model.novelty(observation)
+    def act(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        return self.choose(self.outputs(observations), masks)
 
-    def behaviour(self, samples: Samples) -> np.ndarray:
-        """(n, 1) γ V(x'): what the next metric must preserve besides the rewards."""
-        ahead = self.features(samples.next_observations) @ self.linear.value_weights
-        return (self.model.gamma * ~samples.terminated * ahead)[:, None]
-
-    def value_of(
-        self, act: Callable[[np.ndarray], np.ndarray], observations: np.ndarray, budget: int
-    ) -> np.ndarray:
-        return simulated_value(self.model, self.bounds.floor, act, observations)
-
-    @property
-    def relevance(self) -> np.ndarray:
-        """The length of a deviation of each coordinate; with a learned metric, in layer 1."""
-        metric, (first, *_) = self.linear.basis
-        stretched = metric @ first.projection[1:] if self.request.learn_metric else metric
-        lengths = np.zeros(len(self.model.layout.low))
-        np.maximum.at(lengths, self.model.coordinates.sources, np.linalg.norm(stretched, axis=1))
-        return lengths / (lengths.max() or 1.0)
+    def choose(self, outputs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        if self.actions.continuous and not isinstance(self.basis, Lookup):
+            return np.minimum(np.maximum(outputs[:, 1:], -1), 1)
+        return self.actions.grid[best_allowed(outputs[:, 1:], masks)]
 
     @property
-    def n_states(self) -> int:
-        return state_count(self.model, self.request.max_states)
-
-    @cached_property
-    def discretised(self) -> Discretised:
-        # A generator of its own, so that looking at the model does not change a run.
-        return Discretised.of(self.model, self.n_states, np.random.default_rng(0))
-
-    @cached_property
-    def fitted_model(self) -> FittedModel:
-        finite, rng = self.discretised, np.random.default_rng(0)
-        start = np.append(self.features(finite.observations) @ self.linear.value_weights, 0)
-        mdp = self._scales.pessimistic(finite.steps(finite.points, rng)).mdp(
-            finite.allowed, self.model.gamma
-        )
-        tol = _TOLERANCE * self._scales.scale
-        plan = solve_finite(mdp, finite.embeddings, start, self.request, tol, rng)
-        return FittedModel.of(mdp, finite.observations, plan.values, plan.prototypes)
+    def value_weights(self) -> np.ndarray:
+        return self.weights[:, 0]
 
     @property
-    def _scales(self) -> Scales:
-        return self.bounds.scales(self.model.gamma)
+    def action_weights(self) -> np.ndarray:
+        """(K, n): a column for each finite action's value, or for each continuous axis."""
+        actor = self.weights[:, 1:]
+        if isinstance(self.basis, Lookup):
+            return self.choose(self.weights, None) if self.actions.continuous else actor
+        return actor + (not self.actions.continuous) * self.weights[:, :1]
 
-    def _depth(self, lookahead: int | None) -> int:
-        return self.depth if lookahead is None else lookahead
+    @property
+    def constant(self) -> np.ndarray:
+        """(K,) the weights of the function that is 1 everywhere."""
+        count = len(self.weights)
+        return np.ones(count) if isinstance(self.basis, Lookup) else np.eye(1, count)[0]
 
-    def _batches(self, observations: np.ndarray) -> int:
-        return 1 + len(observations) * len(self.action_grid) // _BATCH_PAIRS
+    @property
+    def prototypes(self) -> list[np.ndarray]:
+        """For each layer, (P, d) observations. The last features are theirs, in this order."""
+        if isinstance(self.basis, Lookup):
+            return [self.basis.seen.observations[self.basis.prototypes]]
+        return [layer.prototypes for layer in self.basis.layers if len(layer.prototypes)]
+
+    def relevance(self, learned_metric: bool) -> np.ndarray:
+        """(d,) the length of one deviation of each observed value, as a share of the longest."""
+        lengths = np.ones(len(self.normaliser.columns))  # Counts tell all states apart.
+        if isinstance(self.basis, Features):
+            metric, (first, *_) = self.basis
+            stretched = metric @ first.projection[1:] if learned_metric else metric
+            lengths = np.linalg.norm(stretched, axis=1)
+        found = np.zeros(len(self.normaliser.example))
+        np.maximum.at(found, self.normaliser.columns, lengths)
+        return found / (found.max() or 1.0)

@@ -1,141 +1,143 @@
-"""Rollouts of the linear policy in the model."""
+"""Short rollouts of the linear policy in the model, from sampled states (Janner et al. 2019)."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from protorefine.control.features import Features
-from protorefine.control.finite.policy import Scales
-from protorefine.control.starts import Starts
-from protorefine.control.tuning import Tuning
+from protorefine.config import Planner
+from protorefine.control.policy import Features
 from protorefine.data.samples import Samples
-from protorefine.maths.linear.returns import lambda_returns
+from protorefine.maths.linear.least_squares import lambda_returns
+from protorefine.maths.refinement.cover import euclidean_cover
 from protorefine.models.actions import best_allowed
-from protorefine.models.continuous import ContinuousModel, Forecast
+from protorefine.models.normaliser import is_binary
+from protorefine.models.pessimism import Objective, Simulator
+from protorefine.models.world_model import WorldModel
+
+_COVERED, _COVER = 3000, 300  # Covering starts are the second number of states among the first.
+_RECENCY = 1.5  # A sample's age is a uniform draw to this power.
 
 
-class Bounds(NamedTuple):
-    """What the rewards seen allow a value to be. Unclipped, a critic can diverge."""
+class Starts:
+    """Where rollouts start: at samples, the recent ones more often, mixed as `Planner` says."""
 
-    least: float
-    most: float
-    floor: float  # the value that leaving the data is feared to have
+    def __init__(
+        self, model: WorldModel, samples: Samples, config: Planner, rng: np.random.Generator
+    ) -> None:
+        self._states, self._config = model.normaliser(samples.observations), config
+        self._initial = np.flatnonzero(samples.starts | ~samples.starts.any())
+        some = rng.permutation(len(samples))[:_COVERED]
+        self._covering = some[euclidean_cover(self._states[some] @ model.metric, _COVER, rng)]
+        self._range = self._states.min(axis=0), self._states.max(axis=0)
+        self._jittered = ~is_binary(self._states, *self._range)
 
-    @classmethod
-    def of(cls, samples: Samples, gamma: float, forfeit: float = 0.0) -> Self:
-        last = samples.rewards[samples.terminated] - forfeit
-        going = samples.rewards[~samples.terminated] / (1 - gamma)
-        sums = np.append(going, 0 * last)
-        # A mishap undoes all progress. The mean alone rises with the policy, and ceases to deter.
-        first = going[samples.starts[~samples.terminated]]
-        floor = min([*last, *(part.mean() for part in (going, first) if len(part))])
-        return cls(sums.min() + last.min(initial=0), sums.max() + last.max(initial=0), floor)
-
-    def scales(self, gamma: float) -> Scales:
-        return Scales(gamma, (1 - gamma) * (self.most - self.least) / 2 or 1.0, self.floor)
+    def __call__(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(count, D) states."""
+        states, config, (age, source, moved) = self._states, self._config, rng.random((3, count))
+        rows = len(states) - 1 - (len(states) * age**_RECENCY).astype(int)
+        rows = np.where(source < config.covering_starts, rng.choice(self._covering, count), rows)
+        rows = np.where(source > 1 - config.initial_starts, rng.choice(self._initial, count), rows)
+        here, there = states[rng.integers(len(states), size=(2, count))]
+        offsets = config.start_jitter * (here - there) * self._jittered * (moved[:, None] < 0.5)
+        return np.clip(states[rows] + offsets, *self._range)
 
 
 class Rollouts(NamedTuple):
-    """T steps of n rollouts, with time first. The first three hold the last state too."""
+    """T steps of n rollouts, with time first. The first three fields hold the last state too."""
 
-    points: Any  # (T + 1, n, D)
+    states: Any  # (T + 1, n, D)
     features: Any  # (T + 1, n, K)
     outputs: Any  # (T + 1, n, 1 + columns) of the critic and the actor
-    discounts: Any  # (T, n) γ times the chance of going on
+    discounts: Any  # (T, n) γ times the probability of continuing
     returns: Any  # (T, n) λ-returns
-    slopes: Any = None  # (T, n, k) their gradients in the actions, if the model gives them
+    gradients: Any = None  # (T, n, k) of those returns in the actions, if the model gives them
 
 
-class Simulator(NamedTuple):
-    model: ContinuousModel
-    bounds: Bounds
-    tuning: Tuning
+def imagine(
+    simulator: Simulator,
+    features: Features,
+    weights: np.ndarray,
+    states: np.ndarray,
+    config: Planner,
+    rng: np.random.Generator,
+) -> Rollouts:
+    def step(states: np.ndarray, outputs: np.ndarray, _: int) -> tuple[np.ndarray, ...]:
+        actions = _noisy_actions(simulator.model, states, outputs, config, rng)
+        return simulator.sample(states, actions, outputs[:, 0], rng)
 
-    def imagine(
-        self, features: Features, weights: np.ndarray, points: np.ndarray, rng: np.random.Generator
-    ) -> Rollouts:
-        model, bounds, tuning = self
-
-        def step(points: np.ndarray, outputs: np.ndarray, _: int) -> tuple[np.ndarray, ...]:
-            step = model.draw(points, self._noisy_actions(points, outputs, rng), rng)
-            feared = np.minimum(outputs[:, 0], bounds.floor)
-            return doubted(step.charged(model.forfeit), feared, model.gamma)
-
-        times = range(tuning.length)
-        return roll_out(step, features, weights, points, times, bounds[:2], tuning.decay, _scan)
-
-    def visited(
-        self,
-        outputs: Callable[[np.ndarray], np.ndarray],
-        starts: Starts,
-        count: int,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
-        """About `count` points: half are starts, and half lie along rollouts from others."""
-        found, points = [starts(count // 2, rng)], starts(count // self.tuning.length, rng)
-        for _ in range(self.tuning.length):
-            step = self.model.draw(points, self._noisy_actions(points, outputs(points), rng), rng)
-            going = rng.random((len(points), 1)) < step.going[:, None]
-            found.append(
-                points := np.where(going, step.next_points, rng.choice(found[0], len(points)))
-            )
-        return np.vstack(found[::2])
-
-    def _noisy_actions(
-        self, points: np.ndarray, outputs: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        model, wishes = self.model, outputs[:, 1:]
-        if model.actions.continuous:
-            return rng.normal(wishes, self.tuning.noise).clip(*model.action_limits)
-        draws = rng.random(outputs.shape)
-        scores = np.where(draws[:, :1] < self.tuning.epsilon, draws[:, 1:], wishes)
-        return 1.0 * best_allowed(scores, model.support.allowed(points))[:, None]
-
-
-def doubted(step: Forecast, feared: Any, gamma: float) -> tuple[Any, Any, Any]:
-    """Points, rewards and discounts, if by the chance of its doubt a step pays `feared` and ends.
-
-    That must never be above the state's own value, or leaving the data would be a way out.
-    """
-    reached, rewards, going, doubts = step
-    return reached, rewards + doubts * (feared - rewards), gamma * going * (1 - doubts)
+    times, objective = range(config.horizon), simulator.objective
+    return roll_out(step, features, weights, states, times, objective, config.trace_decay, _scan)
 
 
 def roll_out(
     step: Callable[[Any, Any, Any], tuple[Any, ...]],
     features: Features,
     weights: Any,
-    points: Any,
-    chances: Any,
-    limits: Any,
-    decay: float,
+    states: Any,
+    inputs: Any,
+    objective: Objective,
+    trace_decay: float,
     scan: Callable[..., Any],
 ) -> Rollouts:
-    """On NumPy's arrays or JAX's.
+    """The loop and its λ-returns, on NumPy's arrays or JAX's.
 
-    `step` takes points, the policy's outputs and one of `chances` to points, rewards and discounts.
+    `step` takes states, the policy's outputs and one of `inputs` to states, rewards and discounts.
     """
 
-    def state(points: Any) -> tuple[Any, Any, Any]:
-        here = features(points)
-        return points, here, here @ weights
+    def evaluated(states: Any) -> tuple[Any, Any, Any]:
+        phi = features(states)
+        return states, phi, phi @ weights
 
-    def advance(now: Any, chance: Any) -> Any:
-        reached, rewards, discounts = step(now[0], now[2], chance)
-        return (after := state(reached)), (*after, rewards, discounts)
+    def advance(now: Any, given: Any) -> Any:
+        reached, rewards, discounts = step(now[0], now[2], given)
+        return (after := evaluated(reached)), (*after, rewards, discounts)
 
-    xp, first = points.__array_namespace__(), state(points)
-    *later, rewards, discounts = scan(advance, first, chances)[1]
-    returns = lambda_returns(rewards, discounts, later[2][..., 0].clip(*limits), decay)
-    path, table, outputs = (xp.concat([a[None], b]) for a, b in zip(first, later, strict=True))
-    return Rollouts(path, table, outputs, discounts, xp.stack(returns))
+    xp, first = states.__array_namespace__(), evaluated(states)
+    *later, rewards, discounts = scan(advance, first, inputs)[1]
+    # Without this clip, a critic can diverge.
+    next_values = later[2][..., 0].clip(objective.low, objective.high)
+    returns = lambda_returns(rewards, discounts, next_values, trace_decay)
+    path, phi, outputs = (xp.concat([a[None], b]) for a, b in zip(first, later, strict=True))
+    return Rollouts(path, phi, outputs, discounts, xp.stack(returns))
 
 
-def _scan(advance: Callable[[Any, Any], Any], state: Any, inputs: Any) -> tuple[Any, Any]:
+def visited_states(
+    model: WorldModel,
+    outputs: Callable[[np.ndarray], np.ndarray],
+    starts: Starts,
+    count: int,
+    config: Planner,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """About `count` states: half are starts, and half lie along rollouts from other starts."""
+    found, states = [starts(count // 2, rng)], starts(count // config.horizon, rng)
+    for _ in range(config.horizon):
+        step = model.step(states, _noisy_actions(model, states, outputs(states), config, rng), rng)
+        continues = rng.random((len(states), 1)) < step.continuation[:, None]
+        states = np.where(continues, step.next_states, rng.choice(found[0], len(states)))
+        found.append(states)
+    return np.vstack(found[::2])
+
+
+def _noisy_actions(
+    model: WorldModel,
+    states: np.ndarray,
+    outputs: np.ndarray,
+    config: Planner,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    if model.actions.continuous:
+        return rng.normal(outputs[:, 1:], config.action_noise).clip(*model.action_limits)
+    draws = rng.random(outputs.shape)
+    scores = np.where(draws[:, :1] < config.epsilon, draws[:, 1:], outputs[:, 1:])
+    return 1.0 * best_allowed(scores, model.support.allowed(states))[:, None]
+
+
+def _scan(advance: Callable[[Any, Any], Any], carried: Any, inputs: Any) -> tuple[Any, Any]:
     """A loop in the form of JAX's `scan`."""
     found = []
     for given in inputs:
-        state, outputs = advance(state, given)
+        carried, outputs = advance(carried, given)
         found.append(outputs)
-    return state, [np.array(part) for part in zip(*found, strict=True)]
+    return carried, [np.array(part) for part in zip(*found, strict=True)]

@@ -43,7 +43,7 @@ class Samples:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def uninformative(self, layout: Layout) -> bool:
-        """Whether nothing tells states apart yet: no episode has ended, and only actions cost."""
+        """True while no episode has terminated and rewards have depended on actions alone."""
         if self.terminated.any():
             return False
         actions, rewards = self.actions, self.rewards

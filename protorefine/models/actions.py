@@ -1,4 +1,4 @@
-"""Flat actions: how they enter a regression, and the few that stand for all in a table."""
+"""Flat actions: their encodings for regression, and the grid that stands for them in tables."""
 
 from itertools import product
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from protorefine.data.samples import Layout
 
-MAX_GRID_AXES = 4  # three levels on more would make hundreds of columns
-_MARGIN = 0.1  # of the range sampled, so that random actions reach the space's bounds
+MAX_GRID_AXES = 4  # Three levels on more axes would make hundreds of columns.
+_MARGIN = 0.1  # Of the range sampled, so that random actions count as reaching the bounds.
 
 
 class Actions:
@@ -25,14 +25,14 @@ class Actions:
         self.limits = np.repeat([[-1.0], [1.0]], max(axes, 1), axis=1) if limits is None else limits
         if not self.continuous:
             self.grid = np.arange(layout.n_actions, dtype=float)[:, None]
-            self.grid_codes = np.sqrt(2) * (np.eye(layout.n_actions) - 1 / layout.n_actions)
+            self.grid_encodings = np.sqrt(2) * (np.eye(layout.n_actions) - 1 / layout.n_actions)
             return
         if axes <= MAX_GRID_AXES:
             sides = np.array(list(product((-1, 0, 1), repeat=axes)))
         else:
             sides = np.vstack([-np.eye(axes), np.zeros(axes), np.eye(axes)])
         low, high = self.limits
-        self.grid = self.grid_codes = (high + low) / 2 + (high - low) / 2 * sides
+        self.grid = self.grid_encodings = (high + low) / 2 + (high - low) / 2 * sides
 
     def __len__(self) -> int:
         return len(self.grid)
@@ -43,20 +43,20 @@ class Actions:
             return actions[:, 0].astype(np.int64)
         return (actions @ self.grid.T - (self.grid**2).sum(axis=1) / 2).argmax(axis=1)
 
-    def codes(self, actions: np.ndarray) -> np.ndarray:
+    def encode(self, actions: np.ndarray) -> np.ndarray:
         """Inputs for regression, in which different actions lie about 2 apart."""
-        return actions if self.continuous else self.grid_codes[self.cells(actions)]
+        return actions if self.continuous else self.grid_encodings[self.cells(actions)]
 
-    def around(self, wishes: np.ndarray, step: float) -> np.ndarray:
+    def around(self, centres: np.ndarray, step: float) -> np.ndarray:
         """(n, m, k) actions to compare: all finite ones, or a step up each axis and then down."""
         if not self.continuous:
-            return self.grid[None].repeat(len(wishes), axis=0)
-        steps = step * np.eye(wishes.shape[1])
-        return (wishes.clip(*self.limits)[:, None] + np.vstack([steps, -steps])).clip(*self.limits)
+            return self.grid[None].repeat(len(centres), axis=0)
+        steps = step * np.eye(centres.shape[1])
+        return (centres.clip(*self.limits)[:, None] + np.vstack([steps, -steps])).clip(*self.limits)
 
-    def with_each(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each point A times, and the action of the grid that goes with each copy."""
-        return points.repeat(len(self), axis=0), np.tile(self.grid, (len(points), 1))
+    def with_each(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each state A times, and the action of the grid that goes with each copy."""
+        return states.repeat(len(self), axis=0), np.tile(self.grid, (len(states), 1))
 
 
 def sampled_limits(actions: np.ndarray) -> np.ndarray:

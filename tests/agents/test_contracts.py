@@ -10,8 +10,8 @@ from protorefine import solve, toolkit
 from protorefine.agents.exploration.random import EpsilonGreedy, NoisyExplorer
 from protorefine.agents.fitting import fit_policy
 from protorefine.agents.methods import METHODS
-from protorefine.agents.settings import BASES as BASIS_NAMES
-from protorefine.agents.settings import Settings
+from protorefine.settings import BASES as BASIS_NAMES
+from protorefine.settings import Settings
 from protorefine.control.finite.bases import BASES
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.actions import Actions

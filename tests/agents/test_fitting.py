@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from protorefine import PrototypeLSPI, Transitions
-from protorefine.agents.settings import BASES
+from protorefine.settings import BASES
 from protorefine.control import planning
 from protorefine.models.choice import Choice
 from protorefine.models.kernel import fit as kernel_fit

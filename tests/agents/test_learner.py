@@ -11,7 +11,7 @@ from protorefine.agents.checkpoint.archive import FORMAT
 from protorefine.agents.learner import Learner
 from protorefine.agents.replay import SampleStore, least_crowded
 from protorefine.agents.runner.evaluation import run_episodes
-from protorefine.agents.settings import BASES
+from protorefine.settings import BASES
 from protorefine.data.samples import Layout, Samples
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -13,7 +13,6 @@ from protorefine.agents.baselines.catalogue import CATALOGUE
 from protorefine.agents.baselines.spaces import BaselineSpaces, has_goals
 from protorefine.agents.baselines.zoo import tuned_settings
 from protorefine.agents.runner.evaluation import STEP_CAP
-from protorefine.agents.settings import BASES, Settings
 from protorefine.experiments.compare.controllers import controller_settings, find_controller
 from protorefine.experiments.compare.jobs import (
     BASELINES,
@@ -26,6 +25,7 @@ from protorefine.experiments.compare.jobs import (
 from protorefine.experiments.compare.scoring import has_true_table
 from protorefine.experiments.environments import EnvRecipe
 from protorefine.experiments.targets import EPISODE_STEPS, default_target, lineage
+from protorefine.settings import BASES, Settings
 
 # Our agent and its controls, by name: the settings that each one changes.
 VARIANTS: dict[str, dict[str, Any]] = {

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import yaml
 
-from protorefine.agents.settings import Settings, unknown_setting
 from protorefine.experiments.environments import EnvRecipe, WrapperEntry
+from protorefine.settings import Settings, unknown_setting
 
 SETTING_KEYS = tuple(setting.name for setting in fields(Settings))
 AGENT_KEYS = (*SETTING_KEYS, "use_masks")

@@ -25,17 +25,19 @@ def _column(
 ) -> np.ndarray:
     """Iteratively reweighted least squares, on the rows that are predicted within the limits."""
     for _ in range(_STEPS):
-        guesses = features @ weights
-        if not (inside := np.abs(guesses) < 1).any():
+        predictions = features @ weights
+        if not (inside := np.abs(predictions) < 1).any():
             break
-        sizes = np.abs(targets - guesses)[inside]
+        sizes = np.abs(targets - predictions)[inside]
         knee = max(_KNEE * np.median(sizes), _FINEST)
         roots = 1 / np.sqrt(np.maximum(sizes / knee, 1) * len(features))
         rows = roots[:, None] * features[inside]
         goal = np.linalg.solve(rows.T @ rows + np.diag(ridges), rows.T @ (roots * targets[inside]))
         options = weights + np.outer(_LENGTHS, goal - weights)
-        misses = np.abs(targets - (options @ features.T).clip(-1, 1))
-        losses = np.where(misses < knee, misses**2, knee * (2 * misses - knee)).mean(axis=1)
+        residuals = np.abs(targets - (options @ features.T).clip(-1, 1))
+        losses = np.where(residuals < knee, residuals**2, knee * (2 * residuals - knee)).mean(
+            axis=1
+        )
         if not (best := (losses + options**2 @ ridges).argmin()):
             break
         weights = options[best]

@@ -19,7 +19,7 @@ from scipy import linalg
 from protorefine.maths.arguments import checked_array, checked_count, checked_size
 from protorefine.maths.limits import check_limit
 from protorefine.maths.linear.fixed_features import MAX_FEATURES
-from protorefine.maths.linear.traces import eligibility_traces
+from protorefine.maths.linear.least_squares import eligibility_traces, lstd_matrices
 
 RANK_TOLERANCE = 1e-11  # singular values below this share of the largest are rounding error
 TIE_TOLERANCE = 1e-9  # action values this close, relative to the largest, count as equal
@@ -83,8 +83,8 @@ def lstd(
             breaks = checked_array(starts, "starts", batch.rewards.shape)[1:] != 0
         traces = eligibility_traces(traces, np.where(breaks, 0, trace_decay * batch.discounts[:-1]))
     tests, span = batch.bases(traces)
-    differences = batch.features - batch.discounts[:, None] * batch.next_features
-    return batch.solve(tests.T @ differences, tests.T @ batch.rewards, span)[0]
+    _, system = lstd_matrices(tests, batch.features, batch.discounts[:, None] * batch.next_features)
+    return batch.solve(system, tests.T @ batch.rewards, span)[0]
 
 
 def lstdq(

@@ -8,7 +8,7 @@ from numba import njit
 def sweep_values(
     starts: np.ndarray,
     states: np.ndarray,
-    discounted_chances: np.ndarray,
+    discounted: np.ndarray,
     rewards: np.ndarray,
     values: np.ndarray,
     tol: float,
@@ -17,7 +17,7 @@ def sweep_values(
     """Update (S,) `values` in place until a sweep moves none by `tol`; return (S, A) Q values.
 
     The first three arguments are γP in compressed rows, one per pair. A forbidden action has
-    the reward -inf. Sweeps alternate in direction, so news crosses a chain in at most two.
+    the reward -inf. Sweeps alternate in direction, so a value travels the length of a chain in two.
     """
     n_states, n_actions = rewards.shape
     q_values = np.empty((n_states, n_actions))
@@ -29,7 +29,7 @@ def sweep_values(
             for action in range(n_actions):
                 pair, total = state * n_actions + action, rewards[state, action]
                 for entry in range(starts[pair], starts[pair + 1]):
-                    total += discounted_chances[entry] * values[states[entry]]
+                    total += discounted[entry] * values[states[entry]]
                 q_values[state, action] = total
                 best = max(best, total)
             change = max(change, abs(best - values[state]))

@@ -1,12 +1,15 @@
-"""The distance D(Γ) of Eq. 6, and ε-covers under it (Algorithm 1, line 4).
+"""The distance D(Γ) of Eq. 6, and covers by farthest-first traversal (Algorithm 1, line 4).
 
-Both work on profiles: all that Eq. 6 reads of a state or prototype.
+Finite models are covered under Eq. 6 itself, which reads only the profiles of states. Continuous
+states are covered in a space where the Euclidean distance stands in for it.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
+
+_SAME = 1e-10  # Points within this squared distance count as one.
 
 
 class Cover(NamedTuple):
@@ -43,18 +46,73 @@ def farthest_first(
             a candidate that need not be covered (one outside ζ).
         first: a candidate to pick before any other, if not negative.
     """
-    columns, gaps = _states_last(candidates), np.array(gaps, float)
-    chosen: list[int] = []
-    distances = np.empty((min(budget, len(gaps)), len(gaps)))
-    for row in distances:
-        if first >= 0 and not chosen:
-            farthest = first
-        elif gaps[farthest := int(gaps.argmax())] <= epsilon:
-            break
-        _distances_to(columns, np.ascontiguousarray(candidates[farthest], float), row)
-        np.minimum(gaps, row, out=gaps)
-        chosen.append(farthest)
-    return Cover(np.array(chosen, np.int64), distances[: len(chosen)].T, float(gaps.max()))
+    gaps, chosen = np.array(gaps, float), np.empty(min(budget, len(gaps)), np.int64)
+    distances = np.empty((len(chosen), len(gaps)))
+    columns, bits = _states_last(candidates), gaps.view(np.int64)
+    count = _traverse(columns, gaps, bits, float(epsilon), first, chosen, distances)
+    return Cover(chosen[:count], distances[:count].T, float(gaps.max()))
+
+
+def euclidean_cover(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The rows of at most `count` distinct (n, r) points, farthest first from a random one."""
+    gaps = np.full(len(points), np.inf, np.float32)
+    chosen, scratch = np.empty(min(count, len(points)), np.int64), np.empty_like(gaps[None])
+    columns, first = np.ascontiguousarray(points.T, np.float32), int(rng.integers(len(points)))
+    return chosen[: _traverse(columns, gaps, gaps.view(np.int32), _SAME, first, chosen, scratch)]
+
+
+def subsampled_cover(
+    points: np.ndarray, count: int, candidates: float, rng: np.random.Generator
+) -> np.ndarray:
+    """A cover of `candidates` × `count` random points, so that dense regions get more of it."""
+    pool = rng.permutation(len(points))[: int(candidates * count)]
+    return pool[euclidean_cover(points[pool], count, rng)]
+
+
+@njit(cache=True, fastmath={"nnan", "nsz"})
+def _traverse(
+    columns: np.ndarray,
+    gaps: np.ndarray,
+    bits: np.ndarray,
+    epsilon: float,
+    first: int,
+    chosen: np.ndarray,
+    distances: np.ndarray,
+) -> int:
+    """Gonzalez's (1985) traversal. It fills `chosen` and returns how many it picked.
+
+    `bits` are the gaps read as integers. They have the same order, and the compiler can vectorise
+    their maximum. If `distances` has a single row, each pick overwrites it.
+    """
+    for turn in range(len(chosen)):
+        farthest = first
+        if turn or first < 0:
+            widest, farthest = bits[0], 0
+            for point in range(len(bits)):
+                widest = max(widest, bits[point])
+            while bits[farthest] != widest:
+                farthest += 1
+            if gaps[farthest] <= epsilon:
+                return turn
+        chosen[turn], row = farthest, distances[turn % len(distances)]
+        if columns.ndim == 2:
+            _squares_to(columns, farthest, row)
+        else:
+            _distances_to(columns, columns[:, :, farthest].copy(), row)
+        for point in range(len(gaps)):
+            gaps[point] = min(gaps[point], row[point])
+    return len(chosen)
+
+
+@njit(cache=True, fastmath=True)
+def _squares_to(columns: np.ndarray, centre: int, out: np.ndarray) -> None:
+    for point in range(len(out)):
+        out[point] = 0
+    for axis in range(len(columns)):
+        own = columns[axis, centre]
+        for point in range(len(out)):
+            gap = columns[axis, point] - own
+            out[point] += gap * gap
 
 
 def _states_last(profiles: np.ndarray) -> np.ndarray:

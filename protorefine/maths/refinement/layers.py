@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from protorefine.maths.linear.least_squares import lstd_matrices, solve_ridge
 from protorefine.maths.mdp.finite_mdp import FiniteMDP
 from protorefine.maths.refinement.cover import farthest_first, profiles
 
@@ -64,9 +65,10 @@ def damped_lstd(
     A fixed point has Φᵀδ = 0 for any μ, so damping changes the path and not the answer.
     """
     features = features / np.maximum(np.abs(features).max(axis=0), np.finfo(float).tiny)
-    system = features.T @ ((1 + DAMPING) * features - gamma * (transitions @ features))
-    system[np.diag_indices_from(system)] += 1e-11 * len(features)
-    return features @ np.linalg.solve(system, features.T @ residual)
+    ahead = gamma * (transitions @ features)
+    _, system = lstd_matrices(features, features, ahead, DAMPING / (1 + DAMPING))
+    ridge = 1e-11 * len(features)
+    return features @ solve_ridge((1 + DAMPING) * system, features.T @ residual, ridge)
 
 
 def guarded_lspi(mdp: FiniteMDP, values: np.ndarray, budget: int, tol: float) -> Plan:

@@ -1,1 +1,1 @@
-"""The model for observations that recur."""
+"""The model for observations that repeat."""

@@ -1,1 +1,1 @@
-"""Tasks whose reward is a known function of an achieved and a desired goal."""
+"""Goal-conditioned tasks, as a wrapper around any world model."""

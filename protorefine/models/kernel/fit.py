@@ -1,110 +1,139 @@
-"""Fitting the kernel model: coordinates, then the metric and the dynamics."""
+"""Fitting the kernel model: the normaliser, the metric, and then the mean step."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
+from protorefine.config import Config, Kernel
 from protorefine.data.samples import Layout, Samples
-from protorefine.maths.neighbours import spread_out
+from protorefine.maths.refinement.cover import euclidean_cover
 from protorefine.models.actions import Actions, sampled_limits
-from protorefine.models.coordinates import Coordinates, fit_coordinates
-from protorefine.models.kernel.dynamics.fit import fit_dynamics, fit_motion, misses
-from protorefine.models.kernel.metric import (
-    learned_metric,
-    local_effects,
-    plain_metric,
-    predictable_directions,
-    whitening,
-    with_steered,
-)
-from protorefine.models.kernel.model import KernelModel
-from protorefine.models.standardised import Standardised, standardised
+from protorefine.models.kernel.dynamics import fit_dynamics
+from protorefine.models.kernel.events import BinaryVariables, Termination
+from protorefine.models.kernel.metric import improved_metric, plain_metric
+from protorefine.models.kernel.model import KernelModel, MeanModel, Regime
+from protorefine.models.kernel.sharp_reward import fit_sharp_reward
+from protorefine.models.normaliser import Batch, Normaliser
 from protorefine.models.support import Support
+from protorefine.models.world_model import WorldModel
 
-_SAMPLES_PER_STATE = 6  # of `max_states`: the most samples that one fit uses
-_MAX_NUMBERS = 1_000_000  # and the most coordinates in all of them
+_SAMPLES_PER_STATE = 6  # One fit uses at most this many times `max_states` samples,
+_MAX_NUMBERS = 1_000_000  # and at most this many coordinates in all.
 _METRIC_SAMPLES = 1500
-_PROBE_CENTRES = 48
-
-
-class PreviousFit(NamedTuple):
-    """What the previous fit passes to the next."""
-
-    embed: Callable[[np.ndarray], np.ndarray]  # observations ↦ embeddings in its metric
-    behaviour: Callable[[Samples], np.ndarray]  # samples ↦ (n, K) γ × features of the next state
 
 
 def fit_kernel_model(
     layout: Layout,
     samples: Samples,
-    previous: PreviousFit | None,
-    learn_metric: bool,
-    max_states: int,
-    gamma: float,
+    previous: WorldModel | None,
+    next_values: Callable[[Samples], np.ndarray] | None,
+    config: Config,
     rng: np.random.Generator,
 ) -> KernelModel:
-    limits = sampled_limits(samples.actions)
-    actions = Actions(layout, limits)
+    """The metric goes on from the previous model's, and must preserve (n, m) `next_values`."""
+    settings, limits = config.settings, sampled_limits(samples.actions)
     seen = np.vstack([samples.observations, samples.next_observations[~samples.terminated]])
-    coordinates = fit_coordinates(layout, seen)
-    metric = _carried_metric(coordinates, samples, previous if learn_metric else None)
-    data = standardised(coordinates, actions, samples)
-    if len(samples) > (most := min(_SAMPLES_PER_STATE * max_states, _MAX_NUMBERS // len(metric))):
+    normaliser = Normaliser.fit(layout, seen)
+    metric = _carried_metric(normaliser, samples, previous if settings.learn_metric else None)
+    data = Batch.of(samples, normaliser, Actions(layout, limits))
+    most = min(_SAMPLES_PER_STATE * settings.max_states, _MAX_NUMBERS // len(metric))
+    if len(samples) > most:
         rows = _representatives(data, metric, most, rng)
         samples, data = samples[rows], data.take(rows)
-    if not learn_metric:
-        metric = plain_metric(data.points)
-    else:
+    if settings.learn_metric:
         rows = rng.permutation(len(samples))[:_METRIC_SAMPLES]
-        behaviour = previous.behaviour(samples[rows]) if previous else None
-        metric = _next_metric(data.take(rows), metric, behaviour, rng)
-    dynamics = fit_dynamics(data, coordinates, metric, rng)
-    errors = misses(dynamics, coordinates, data)
-    reached = np.where(data.terminated[:, None], data.points, data.next_points)
-    switched = dynamics.switches.states(coordinates, reached)
-    support = Support(layout, metric, data.points, samples.actions, samples.masks)
-    return KernelModel(layout, coordinates, support, limits, gamma, dynamics, errors, switched)
+        values = next_values(samples[rows]) if next_values else None
+        metric = improved_metric(data.take(rows), metric, values, config.kernel, rng)
+    else:
+        metric = plain_metric(data.states, config.kernel.metric.max_rank)
+
+    mean = fit_mean_model(data, normaliser, metric, config.kernel, rng)
+    reached = np.where(data.terminated[:, None], data.states, data.next_states)
+    support = Support(layout, metric, data.states, samples.actions, samples.masks)
+    residuals, next_binary = _residuals(mean, normaliser, data), mean.binary.on(normaliser, reached)
+    shared = layout, normaliser, support, limits
+    return KernelModel(*shared, mean, residuals, next_binary, config.kernel)
+
+
+def fit_mean_model(
+    data: Batch,
+    normaliser: Normaliser,
+    metric: np.ndarray,
+    config: Kernel,
+    rng: np.random.Generator,
+) -> MeanModel:
+    binary = BinaryVariables.find(normaliser, data.take(~data.terminated), config.binary_variables)
+    unusual = binary.unusual(normaliser, data.states)
+    parts = [~unusual, unusual] if unusual.any() else [~unusual]
+    regimes = [_fit_regime(data.take(p), normaliser, binary, metric, config, rng) for p in parts]
+    return MeanModel(binary, regimes[0], regimes[-1])
+
+
+def _fit_regime(
+    data: Batch,
+    normaliser: Normaliser,
+    binary: BinaryVariables,
+    metric: np.ndarray,
+    config: Kernel,
+    rng: np.random.Generator,
+) -> Regime:
+    terminated, continuing = data.terminated, data.take(~data.terminated)
+    targets, of_pairs = continuing.targets(), block_diag(metric, np.eye(data.encodings.shape[1]))
+    targets[:, binary.axes] = 0
+    centres = int(np.clip(config.centres_per_root * np.sqrt(len(terminated)), *config.centres))
+    rewards = continuing.rewards
+    regime = Regime(
+        fit_dynamics(continuing, targets, metric, centres, config, rng),
+        binary.fit_log_odds(normaliser, continuing, of_pairs, config, rng),
+        np.array([rewards.min(), rewards.max()]) if len(rewards) else np.zeros(2),
+        Termination.never(len(of_pairs) + len(metric)),
+    )
+    # Terminations are learned from the predicted state, as some environments blank their last one.
+    predicted = regime(normaliser, binary.axes, data.states, data.encodings)
+    inputs = np.hstack([data.states, data.encodings, predicted.next_states])
+    projection = block_diag(config.state_before_termination * of_pairs, metric)
+    termination = Termination.fit(inputs, data, projection, config, rng)
+    if not config.sharp_rewards:
+        return regime._replace(termination=termination)
+    last = inputs[terminated]
+    blurred = termination.reward(last)[:, 0]
+    if peak := fit_sharp_reward(last, data.rewards[terminated], blurred, projection):
+        termination = termination._replace(reward=peak.smoother)
+    blurred = predicted.rewards[~terminated]
+    sharp = fit_sharp_reward(inputs[~terminated], rewards, blurred, projection)
+    return regime._replace(termination=termination, sharp_reward=sharp)
+
+
+def _residuals(mean: MeanModel, normaliser: Normaliser, data: Batch) -> np.ndarray:
+    """(n, D + 1) of the next state and the reward, given no termination; 0 at terminal steps."""
+    never = Termination.never(len(mean.usual.termination.log_odds.projection))
+    usual, unusual = (regime._replace(termination=never) for regime in mean[1:])
+    step = MeanModel(mean.binary, usual, unusual)(normaliser, data.states, data.encodings)
+    residuals = np.column_stack([data.next_states - step.next_states, data.rewards - step.rewards])
+    return residuals * ~data.terminated[:, None]
 
 
 def _carried_metric(
-    coordinates: Coordinates, samples: Samples, previous: PreviousFit | None
+    normaliser: Normaliser, samples: Samples, previous: WorldModel | None
 ) -> np.ndarray:
-    """The previous metric in the new coordinates, which shift as the data grows."""
-    identity = np.eye(len(coordinates.sources))
+    """The previous metric on the new normalised states, which shift as the samples grow."""
+    identity = np.eye(len(normaliser.columns))
     if previous is None:
         return identity
     observations = samples.observations[:: 1 + len(samples) // _METRIC_SAMPLES]
-    points, embeddings = coordinates(observations), previous.embed(observations)
-    points, embeddings = points - points.mean(axis=0), embeddings - embeddings.mean(axis=0)
+    states, embeddings = normaliser(observations), previous.embed(observations)
+    states, embeddings = states - states.mean(axis=0), embeddings - embeddings.mean(axis=0)
     spread = np.linalg.norm(embeddings, 2) / np.sqrt(len(embeddings))
-    return np.linalg.lstsq(points, embeddings / spread, rcond=1e-6)[0] if spread > 0 else identity
+    return np.linalg.lstsq(states, embeddings / spread, rcond=1e-6)[0] if spread > 0 else identity
 
 
 def _representatives(
-    data: Standardised, metric: np.ndarray, count: int, rng: np.random.Generator
+    data: Batch, metric: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """About `count` rows at random, with a share that covers the data and one for rare endings."""
-    embeddings, ended = data.embeddings(metric), np.flatnonzero(data.terminated)
-    rare = ended if len(ended) <= count // 8 else ended[:0]
-    covering = spread_out(embeddings, min(count // 6, 4000), rng)
+    """About `count` rows: some that cover the samples, rare terminations, and random ones."""
+    embeddings, terminal = data.embeddings(metric), np.flatnonzero(data.terminated)
+    rare = terminal if len(terminal) <= count // 8 else terminal[:0]
+    covering = euclidean_cover(embeddings, min(count // 6, 4000), rng)
     at_random = rng.permutation(len(embeddings))[: count - len(covering)]
     return np.unique(np.concatenate([covering, rare, at_random]))
-
-
-def _next_metric(
-    data: Standardised, metric: np.ndarray, behaviour: np.ndarray | None, rng: np.random.Generator
-) -> np.ndarray:
-    axes, going = whitening(data.points), data.take(~data.terminated)
-    _, errors, usual = fit_motion(going, going.outcomes(), metric, _PROBE_CENTRES, rng)
-    usual = (usual / usual.mean() if len(usual) else usual)[:, None]  # outliers are not noise
-    changes, errors = usual * (going.next_points - going.points), usual * errors[:, :-1]
-    predictable = predictable_directions(changes @ axes, errors @ axes)
-    directions, trust = with_steered(*predictable, going.points @ axes, going.codes, changes @ axes)
-    points, embeddings, rewards = data.points @ axes, data.embeddings(metric), data.rewards[:, None]
-    targets = rewards if behaviour is None else np.hstack([rewards, behaviour])
-    effects = local_effects(points, data.codes, targets, embeddings, rng)
-    paid = effects
-    if behaviour is not None and np.ptp(rewards) and trust.min() < 1:
-        paid = local_effects(points, data.codes, rewards, embeddings, rng)
-    return learned_metric(axes, directions, trust, effects, paid)

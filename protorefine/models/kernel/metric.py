@@ -1,8 +1,8 @@
 """The learned metric: a matrix L such that |Lx - Ly| says how differently x and y behave.
 
-Two kinds of direction count. Those along which the reward or the next state's prototype
-features change: this is Eq. 6, linearised. And, more weakly, those whose future can be
-predicted or steered, since they may matter later, when a reward or a wall is first met. A
+Two kinds of direction get length. The first are those along which the reward or the next state's
+value changes: this is Eq. 6, linearised. The second, more weakly, are those whose future can be
+predicted or controlled, since they may matter once a reward or a termination is first met. A
 direction that is unpredictable and changes nothing is noise, and is dropped.
 """
 
@@ -11,156 +11,187 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
+from protorefine.config import Kernel, Metric
 from protorefine.maths.neighbours import build_index, nearest
+from protorefine.models.kernel.dynamics import fit_smooth_dynamics
+from protorefine.models.normaliser import Batch
 
-_MAX_RANK = 16
-_PRIOR = 0.7  # the length of a direction that is only predictable, beside the strongest effect's 1
-_SHRINK = 0.3  # a direction with less variance than about this is not stretched to the full
-_SIGNIFICANCE = 6.0  # times what chance would give, for an unpredictable direction to be kept
-_SECOND_LOOK = 8.0  # times as much again, for an effect on the reward alone
-_MIN_EFFECT = 0.2  # its least size, beside the strongest
-_STEERING = 3.0  # times what chance would give, for the actions' push to count
-_DELAYED = 30.0  # the same for a state's: some of it leaks into what is taken for noise
-_PROBES = 100
+_PROBES = 100  # Samples around which gradients are estimated.
+_PROBE_CENTRES = 48  # RBFs of the quick fit that shows which directions are predictable.
 _MAX_WHITENED = 64
+_SHORTEST = 0.03  # A shorter direction is dropped.
 
 
 class Effects(NamedTuple):
-    """Mean outer product of the gradients of what matters, and its size were they pure noise."""
+    """The mean outer product of some targets' gradients, and its size from sampling noise alone."""
 
     strength: np.ndarray
-    chance: np.ndarray
+    noise: np.ndarray
 
 
-def plain_metric(points: np.ndarray) -> np.ndarray:
-    """The identity; or the principal axes, past the most dimensions that spreading can afford."""
-    if points.shape[1] <= _MAX_RANK:
-        return np.eye(points.shape[1])
-    return np.ascontiguousarray(np.linalg.eigh(_covariance(points))[1][:, -_MAX_RANK:])
+def plain_metric(states: np.ndarray, max_rank: int) -> np.ndarray:
+    """The identity or, past `max_rank` dimensions, the leading principal axes."""
+    if states.shape[1] <= max_rank:
+        return np.eye(states.shape[1])
+    return np.ascontiguousarray(np.linalg.eigh(_covariance(states))[1][:, -max_rank:])
 
 
-def whitening(points: np.ndarray) -> np.ndarray:
-    """(D, w) axes along which the points have unit variance; flat directions are left out."""
-    variances, axes = np.linalg.eigh(_covariance(points - points.mean(axis=0)))
+def improved_metric(
+    data: Batch,
+    metric: np.ndarray,
+    next_values: np.ndarray | None,
+    config: Kernel,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The next (D, r) metric, from neighbourhoods in the last one and (n, m) values γ V(x′)."""
+    axes, continuing = whitening(data.states), data.take(~data.terminated)
+    quick = fit_smooth_dynamics(
+        continuing, continuing.targets(), metric, _PROBE_CENTRES, config, rng
+    )
+    # Outliers get low weights, so that they do not pass for noise.
+    weights = (quick.weights / quick.weights.mean() if len(quick.weights) else quick.weights)[
+        :, None
+    ]
+    changes = (weights * (continuing.next_states - continuing.states)) @ axes
+    directions, trust = predictable_directions(changes, (weights * quick.residuals[:, :-1]) @ axes)
+    if config.metric.controllable:
+        causes = continuing.states @ axes, continuing.encodings
+        directions, trust = with_controllable(directions, trust, *causes, changes, config.metric)
+    trust = trust if trust.any() else np.ones(len(trust))
+
+    states, embeddings, rewards = data.states @ axes, data.embeddings(metric), data.rewards[:, None]
+    targets = rewards if next_values is None else np.hstack([rewards, next_values])
+    effects = on_reward = local_effects(states, data.encodings, targets, embeddings, rng)
+    tests = [effects]
+    if strictness := config.metric.reward_significance:
+        if next_values is not None and np.ptp(rewards) and trust.min() < 1:
+            on_reward = local_effects(states, data.encodings, rewards, embeddings, rng)
+        tests.append(on_reward._replace(noise=strictness * on_reward.noise))
+    return learned_metric(axes, directions, trust, tests, config.metric)
+
+
+def whitening(states: np.ndarray) -> np.ndarray:
+    """(D, w) axes along which the states have unit variance. Flat directions are left out."""
+    variances, axes = np.linalg.eigh(_covariance(states - states.mean(axis=0)))
     kept = np.flatnonzero(variances > 1e-8 * variances[-1])[-_MAX_WHITENED:]
     return axes[:, kept] / np.sqrt(variances[kept]) if len(kept) else axes[:, -1:]
 
 
 def predictable_directions(
-    changes: np.ndarray, errors: np.ndarray
+    changes: np.ndarray, residuals: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Orthonormal directions, most predictable first, and how far each is trusted, 0 to 1.
+    """Orthonormal directions, the most predictable first, and the trust in each, from 0 to 1.
 
-    Both inputs are (n, w) and whitened. A direction is predictable if a model's errors along it
+    Both inputs are (n, w) and whitened. A direction is predictable if a model's residuals along it
     are small beside its changes, or beside its own spread.
     """
-    identity = np.eye(changes.shape[1])
-    ratios, directions = eigh(_covariance(errors), 0.25 * _covariance(changes) + 0.04 * identity)
+    yardstick = 0.25 * _covariance(changes) + 0.04 * np.eye(changes.shape[1])
+    ratios, directions = eigh(_covariance(residuals), yardstick)
     return np.linalg.qr(directions)[0], np.clip((1.4 - ratios) / 0.7, 0, 1)
 
 
-def with_steered(
+def with_controllable(
     directions: np.ndarray,
     trust: np.ndarray,
-    points: np.ndarray,
-    codes: np.ndarray,
+    states: np.ndarray,
+    encodings: np.ndarray,
     changes: np.ndarray,
+    config: Metric,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The same, but fully trusting the doubtful directions that are clearly pushed.
+    """The same, but with full trust in the noisy directions that actions clearly move.
 
-    A state blown about by gusts is no more predictable than noise, but noise ignores the actions,
-    and the trusted directions, through which they may act with a delay. If no direction has earned
-    any trust, all get it.
+    A state under strong disturbances is no more predictable than noise. But noise ignores the
+    actions, and also the trusted directions, through which actions may work with a delay.
     """
-    doubtful, trusted = directions[:, trust < 1], directions[:, trust == 1]
-    moves = changes @ doubtful
-    pushed = np.hstack(
-        [
-            _pushed(moves, codes, points, _STEERING),  # a policy's actions also tell of the state
-            _pushed(moves, points @ trusted, points @ doubtful, _DELAYED),
-        ]
-    )
-    if pushed.size:
-        prior = np.hstack([directions * trust, doubtful @ pushed])
+    noisy, trusted = directions[:, trust < 1], directions[:, trust == 1]
+    moves = changes @ noisy
+    # The state is regressed out first, since a policy's actions also carry information about it.
+    directly = _explained(moves, encodings, states, config.action_significance)
+    delayed = _explained(moves, states @ trusted, states @ noisy, config.state_significance)
+    if (moved := np.hstack([directly, delayed])).size:
+        prior = np.hstack([directions * trust, noisy @ moved])
         squares, directions = np.linalg.eigh(prior @ prior.T)
         trust = np.sqrt(np.clip(squares.round(9), 0, 1))
-    return directions, trust if trust.any() else np.ones(len(trust))
+    return directions, trust
 
 
-def _pushed(moves: np.ndarray, causes: np.ndarray, known: np.ndarray, times: float) -> np.ndarray:
-    """Unit directions of the moves that the causes explain, past what is known and chance."""
-    known, both = np.column_stack([np.ones(len(known)), known]), np.hstack([causes, moves])
-    both -= known @ np.linalg.lstsq(known, both)[0]
+def _explained(
+    moves: np.ndarray, causes: np.ndarray, controls: np.ndarray, significance: float
+) -> np.ndarray:
+    """Unit directions of the moves that the causes explain, once the controls are regressed out."""
+    controls, both = np.column_stack([np.ones(len(controls)), controls]), np.hstack([causes, moves])
+    both -= controls @ np.linalg.lstsq(controls, both)[0]
     causes, moves = np.split(both, [causes.shape[1]], axis=1)
-    slopes, _, rank, _ = np.linalg.lstsq(causes, moves, rcond=1e-6)
-    pushes, width = causes @ slopes, moves.shape[1]
-    freedom = len(known) - known.shape[1] - rank
+    coefficients, _, rank, _ = np.linalg.lstsq(causes, moves, rcond=1e-6)
+    fitted, width = causes @ coefficients, moves.shape[1]
+    freedom = len(controls) - controls.shape[1] - rank
     if not 0 < 4 * width < freedom:
         return np.zeros((width, 0))
-    noise = (moves - pushes).T @ (moves - pushes) / freedom + 1e-12 * np.eye(width)
-    ratios, steered = eigh(pushes.T @ pushes, noise)
-    # Chance alone would give a largest ratio of about (√width + √rank)².
-    return np.linalg.qr(steered[:, ratios > times * (np.sqrt(width) + np.sqrt(rank)) ** 2])[0]
+    noise = (moves - fitted).T @ (moves - fitted) / freedom + 1e-12 * np.eye(width)
+    ratios, directions = eigh(fitted.T @ fitted, noise)
+    # Sampling noise alone would give a largest ratio of about (√width + √rank)².
+    significant = ratios > significance * (np.sqrt(width) + np.sqrt(rank)) ** 2
+    return np.linalg.qr(directions[:, significant])[0]
 
 
 def local_effects(
-    points: np.ndarray,
-    codes: np.ndarray,
+    states: np.ndarray,
+    encodings: np.ndarray,
     targets: np.ndarray,
     embeddings: np.ndarray,
     rng: np.random.Generator,
 ) -> Effects:
-    """Gradients of (n, t) targets in (n, w) points, by linear fits around random samples.
+    """The outer product of gradients (Xia et al. 2002), by linear fits around random samples.
 
-    Neighbours are found among the (n, r) `embeddings`, in the previous metric, but the fits see
-    every direction, so one that was dropped can return. The action's `codes` are fitted too.
+    Neighbours are found among the embeddings of the previous metric. The fits see every direction
+    of the (n, w) states, so one that was dropped can return.
     """
-    width = points.shape[1]
-    probes = rng.choice(len(points), min(_PROBES, len(points)), replace=False)
+    width = states.shape[1]
+    probes = rng.choice(len(states), min(_PROBES, len(states)), replace=False)
     rows = nearest(build_index(embeddings), embeddings[probes], 6 * width + 10)[0]
-    inputs, outputs = np.hstack([points, codes])[rows], targets[rows]
+    inputs, outputs = np.hstack([states, encodings])[rows], targets[rows]
     inputs -= inputs.mean(axis=1, keepdims=True)
     outputs -= outputs.mean(axis=1, keepdims=True)
     count, columns = inputs.shape[1:]
     inverse = np.linalg.inv(inputs.mT @ inputs + 1e-3 * count * np.eye(columns))
-    slopes = inverse @ (inputs.mT @ outputs)
-    variance = ((outputs - inputs @ slopes) ** 2).sum(axis=(1, 2)) / max(count - columns, 1)
-    strength = (slopes[:, :width] @ slopes[:, :width].mT).mean(axis=0)
+    gradients = inverse @ (inputs.mT @ outputs)
+    variance = ((outputs - inputs @ gradients) ** 2).sum(axis=(1, 2)) / max(count - columns, 1)
+    strength = (gradients[:, :width] @ gradients[:, :width].mT).mean(axis=0)
     return Effects(strength, (variance[:, None, None] * inverse[:, :width, :width]).mean(axis=0))
 
 
 def learned_metric(
-    axes: np.ndarray, directions: np.ndarray, trust: np.ndarray, effects: Effects, paid: Effects
+    axes: np.ndarray,
+    directions: np.ndarray,
+    trust: np.ndarray,
+    tests: list[Effects],
+    config: Metric,
 ) -> np.ndarray:
-    """The (D, r) matrix L, scaled so that the data's widest spread under it is one.
+    """The (D, r) matrix L, scaled so that the samples' widest spread under it is 1.
 
-    `paid` are the effects on the reward alone. They would drown among all the `effects` where a
-    fresh random cue sets the reward, since the next cue makes the next features pure noise.
+    Any of the tests can save an untrusted direction. The first also sets the lengths.
     """
-    prior = directions * trust
-    # A reward is smooth along a path, so slow noise explains it by chance more often.
-    for some in (effects, paid._replace(chance=_SECOND_LOOK * paid.chance)):
-        if some.strength.any():
-            prior = np.hstack([prior, _noise_that_matters(directions[:, trust < 1], some)])
+    prior, strength = directions * trust, tests[0].strength
+    for effects in tests:
+        if effects.strength.any():
+            prior = np.hstack([prior, _with_effect(directions[:, trust < 1], effects, config)])
     lengths, kept = np.linalg.eigh(prior @ prior.T)
     prior = (kept * np.sqrt(np.clip(lengths, 0, 1))) @ kept.T
-    # Whitening alone would blow thin directions up to the size of the rest.
-    form = _PRIOR**2 * np.diag(1 / (1 + _SHRINK * (axes**2).sum(axis=0)))
-    if effects.strength.any():
-        strength = prior @ effects.strength @ prior
-        form = form + effects.strength / max(np.linalg.eigvalsh(strength)[-1], 1e-300)
+    form = config.prior_length**2 * np.diag(1 / (1 + config.min_variance * (axes**2).sum(axis=0)))
+    if strength.any():
+        form = form + strength / max(np.linalg.eigvalsh(prior @ strength @ prior)[-1], 1e-300)
     squares, principal = np.linalg.eigh(prior @ form @ prior)
-    chosen = np.flatnonzero(squares > 0.03**2 * squares[-1])[-_MAX_RANK:]
+    chosen = np.flatnonzero(squares > _SHORTEST**2 * squares[-1])[-config.max_rank :]
     return axes @ principal[:, chosen] * np.sqrt(squares[chosen] / squares[-1])
 
 
-def _noise_that_matters(doubtful: np.ndarray, effects: Effects) -> np.ndarray:
-    """Unit directions, within the span of `doubtful`, whose effect is both real and large."""
-    sizes, axes = np.linalg.eigh(doubtful.T @ effects.strength @ doubtful)
-    directions = doubtful @ axes
-    chance = np.einsum("wi,wv,vi->i", directions, effects.chance, directions)
-    large = sizes > _MIN_EFFECT**2 * np.linalg.eigvalsh(effects.strength)[-1]
-    return directions[:, large & (sizes > _SIGNIFICANCE * chance)]
+def _with_effect(untrusted: np.ndarray, effects: Effects, config: Metric) -> np.ndarray:
+    """Unit directions within the span of `untrusted` whose effect is significant and large."""
+    sizes, axes = np.linalg.eigh(untrusted.T @ effects.strength @ untrusted)
+    directions = untrusted @ axes
+    noise = np.einsum("wi,wv,vi->i", directions, effects.noise, directions)
+    large = sizes > config.min_effect**2 * np.linalg.eigvalsh(effects.strength)[-1]
+    return directions[:, large & (sizes > config.significance * noise)]
 
 
 def _covariance(rows: np.ndarray) -> np.ndarray:

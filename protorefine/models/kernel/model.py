@@ -1,102 +1,162 @@
-"""The kernel model: smooth dynamics, with the errors of nearby samples as its randomness."""
+"""The kernel model: smooth mean dynamics, with the residuals of nearby samples as its noise."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
+from protorefine.config import Kernel
 from protorefine.maths.neighbours import Index, build_index, nearest
-from protorefine.models.continuous import MAX_DOUBT, ContinuousModel, Forecast
-from protorefine.models.kernel.dynamics.fit import error_axes
-from protorefine.models.kernel.dynamics.forecast import Dynamics
+from protorefine.models.kernel.dynamics import residual_axes
+from protorefine.models.kernel.events import BinaryVariables, Termination
+from protorefine.models.kernel.regression import Smoother
+from protorefine.models.kernel.sharp_reward import SharpReward
+from protorefine.models.normaliser import Normaliser
 from protorefine.models.support import NEIGHBOURS, SLACK
+from protorefine.models.world_model import Step, WorldModel
 
-_DOUBT = 0.003  # times gap² + gap⁴, the gap being to the nearest sample
-_BEYOND = 0.3  # times the squared distance outside the samples' box, where an ending may wait
-_JUDGES = 1000  # samples
-_GAMBLE = 0.2  # in the metric: a smaller noise hardly feels the bend of the values
+_MAX_CHECKED = 1000  # Samples on which the sampling noise of local means is measured.
+_COMMON = 30  # An action's noise is known once it has been taken this often.
+
+
+class Regime(NamedTuple):
+    """The mean step. Terminal steps are fitted apart, as they follow other laws."""
+
+    dynamics: Smoother  # (state, action) ↦ the change of state, and the reward
+    binary_log_odds: Smoother  # (state, action) ↦ the log-odds that each binary variable is on next
+    limits: np.ndarray  # (2,) the least and the most of that reward
+    termination: Termination
+    sharp_reward: SharpReward | None = None  # (state, action, predicted state) ↦ a better reward
+
+    def __call__(
+        self, normaliser: Normaliser, axes: np.ndarray, states: np.ndarray, encodings: np.ndarray
+    ) -> Step:
+        """`axes` are those of the binary variables."""
+        low, high, inputs = normaliser.low, normaliser.high, np.concatenate([states, encodings], 1)
+        outputs = self.dynamics(inputs)
+        reached = _clip(states + outputs[:, :-1], low, high)
+        if len(axes):
+            reached[:, axes] = low[axes] + expit(self.binary_log_odds(inputs)) * (high - low)[axes]
+        inputs, rewards = np.concatenate([inputs, reached], 1), _clip(outputs[:, -1], *self.limits)
+        if self.sharp_reward:
+            rewards = _clip(self.sharp_reward(inputs, rewards), *self.limits)
+        if self.termination.impossible:
+            return Step(reached, rewards, np.ones(len(states)))
+        log_odds, terminal_reward, (least, most) = self.termination
+        ends = expit(log_odds(inputs)[:, 0])
+        last = _clip(terminal_reward(inputs)[:, 0], least, most) if least < most else least
+        return Step(reached, rewards + ends * (last - rewards), 1 - ends)
+
+
+class MeanModel(NamedTuple):
+    binary: BinaryVariables
+    usual: Regime
+    unusual: Regime  # for states whose binary variables are not in their usual setting
+
+    def __call__(self, normaliser: Normaliser, states: np.ndarray, encodings: np.ndarray) -> Step:
+        axes = self.binary.axes
+        step = self.usual(normaliser, axes, states, encodings)
+        if len(axes) and (rows := self.binary.unusual(normaliser, states)).any():
+            others = self.unusual(normaliser, axes, states[rows], encodings[rows])
+            for part, other in zip(step[:3], others, strict=False):
+                part[rows] = other
+        return step
 
 
 @dataclass(frozen=True)
-class KernelModel(ContinuousModel):
-    kind: ClassVar[str] = "kernel"
+class KernelModel(WorldModel):
+    mean: MeanModel
+    residuals: np.ndarray  # (n, D + 1) of the next state and the reward, at the support
+    next_binary: np.ndarray  # (n, F) whether each binary variable was on after those steps
+    config: Kernel
 
-    dynamics: Dynamics
-    misses: np.ndarray  # (n, D + 1) of the forecast at the support: next point, then reward
-    switched: np.ndarray  # (n, F) whether each switch was on after those steps
+    @property
+    def kind(self) -> str:
+        return "kernel"
 
-    def forecast(self, points: np.ndarray, actions: np.ndarray) -> Forecast:
-        return Forecast(*self.dynamics(self.coordinates, points, self.actions.codes(actions)))
-
-    def draw(self, points: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Forecast:
-        reached, rewards, going, _ = self.forecast(points, actions)
-        low, high, axes = self.coordinates.low, self.coordinates.high, self.dynamics.switches.axes
-        switched = np.empty((len(points), 0), bool)
+    def step(
+        self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator | None = None
+    ) -> Step:
+        step = self.mean(self.normaliser, states, self.actions.encode(actions))
+        if rng is None:
+            return step
+        low, high, axes = self.normaliser.low, self.normaliser.high, self.mean.binary.axes
+        on = np.empty((len(states), 0), bool)
         if len(axes):
-            switched = reached[:, axes] > rng.uniform(
-                low[axes], high[axes], (len(points), len(axes))
-            )
-        queries = np.concatenate([points @ self.metric, switched, actions], axis=1)
-        rows, squares = nearest(self._index, queries, NEIGHBOURS, SLACK)
+            cuts = rng.uniform(low[axes], high[axes], (len(states), len(axes)))
+            on = step.next_states[:, axes] > cuts
+        rows, squares = self._neighbours(states, on, actions)
         drawn = rows[np.arange(len(rows)), rng.integers(rows.shape[1], size=len(rows))]
-        local, gaps = self.misses.take(rows.T, axis=0).mean(axis=0), squares[:, 0]
-        misses = self.misses.take(drawn, axis=0)
-        misses[:, -1] = local[:, -1]  # only the reward's mean matters
-        misses -= local @ self._luck
-        reached = np.minimum(np.maximum(reached + misses[:, :-1], low), high)
+        local_means = self.residuals.take(rows.T, axis=0).mean(axis=0)
+        residuals = self.residuals.take(drawn, axis=0)
+        residuals[:, -1] = local_means[:, -1]  # Only the mean of a reward matters.
+        if self.config.debias_residuals:
+            residuals -= local_means @ self._sampling_noise
+        reached = _clip(step.next_states + residuals[:, :-1], low, high)
         if len(axes):
-            reached[:, axes] = np.where(switched, high[axes], low[axes])
-        beyond = (reached - self.support.boxed(reached)) @ self.metric
-        doubts = _DOUBT * gaps * (1 + gaps) + _BEYOND * np.einsum("nr,nr->n", beyond, beyond)
-        return Forecast(reached, rewards + misses[:, -1], going, np.minimum(doubts, MAX_DOUBT))
+            reached[:, axes] = np.where(on, high[axes], low[axes])
+        outside, square = (reached - self.support.clip(reached)) @ self.metric, squares[:, 0]
+        uncertainty = self.config.distance_uncertainty * square * (1 + square)
+        uncertainty += self.config.range_uncertainty * np.einsum("nr,nr->n", outside, outside)
+        return Step(reached, step.rewards + residuals[:, -1], step.continuation, uncertainty)
 
-    def branches(
-        self, points: np.ndarray, actions: np.ndarray, means: np.ndarray
+    def outcomes(
+        self, states: np.ndarray, actions: np.ndarray, means: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        switches, found = self.dynamics.switches, super().branches(points, actions, means)
-        if len(switches.axes):
-            found = switches.branches(self.coordinates, means)
-        if not self._gambles:
+        binary, found = self.mean.binary, super().outcomes(states, actions, means)
+        if len(binary.axes):
+            found = binary.outcomes(self.normaliser, means)
+        if not self._heteroscedastic:
             return found
-        ends, rows, chances = found
-        switched = switches.states(self.coordinates, ends)
-        queries = np.hstack([points[rows] @ self.metric, switched, actions[rows]])
-        misses = self.misses[nearest(self._index, queries, NEIGHBOURS, SLACK)[0].T, :-1]
-        misses[..., switches.axes] = 0
-        ends, count = np.concatenate(ends + misses), len(misses)
-        ends = ends.clip(self.coordinates.low, self.coordinates.high)
-        return ends, np.tile(rows, count), np.tile(chances / count, count)
+        reached, rows, probabilities = found
+        on = binary.on(self.normaliser, reached)
+        residuals = self.residuals[self._neighbours(states[rows], on, actions[rows])[0].T, :-1]
+        residuals[..., binary.axes] = 0
+        reached, count = np.concatenate(reached + residuals), len(residuals)
+        reached = reached.clip(self.normaliser.low, self.normaliser.high)
+        return reached, np.tile(rows, count), np.tile(probabilities / count, count)
+
+    def _neighbours(
+        self, states: np.ndarray, next_binary: np.ndarray, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        queries = np.concatenate([states @ self.metric, next_binary, actions], axis=1)
+        return nearest(self._index, queries, NEIGHBOURS, SLACK)
 
     @cached_property
-    def _luck(self) -> np.ndarray:
-        """From nearby samples' mean error to the part that another sample would not repeat.
-
-        Left in, it would be a lasting bias for plans to exploit.
-        """
-        # The errors' principal axes keep a precise direction apart from noise that is mixed in.
-        axes = error_axes(self.misses)
-        some = np.arange(0, len(self.misses), 1 + len(self.misses) // _JUDGES)
-        rows = nearest(self._index, self._situations[some], NEIGHBOURS + 1, SLACK)[0]
+    def _sampling_noise(self) -> np.ndarray:
+        """From the mean residual of nearby samples to the part that another would not repeat."""
+        # Principal axes keep a precise direction apart from noise that is mixed into it.
+        axes, residuals = residual_axes(self.residuals), self.residuals
+        some = np.arange(0, len(residuals), 1 + len(residuals) // _MAX_CHECKED)
+        rows = nearest(self._index, self._keys[some], NEIGHBOURS + 1, SLACK)[0]
         others = (rows != some[:, None])[..., None]
-        local = (self.misses[rows] * others).sum(axis=1) / others.sum(axis=1).clip(1) @ axes
-        own = self.misses[some] @ axes
+        local = (residuals[rows] * others).sum(axis=1) / others.sum(axis=1).clip(1) @ axes
+        own = residuals[some] @ axes
         repeated = (local * own).sum(axis=0) / ((local**2).sum(axis=0) + 1e-300)
         return axes * (1 - repeated.clip(0, 1)) @ axes.T
 
     @cached_property
-    def _gambles(self) -> bool:
+    def _heteroscedastic(self) -> bool:
         """Whether some actions are far noisier than others, so that means would misjudge them."""
-        misses, cells = self.misses[:, :-1].copy(), self.actions.cells(self.support.actions)
-        misses[:, self.dynamics.switches.axes] = 0
-        sizes, common = np.linalg.norm(misses @ self.metric, axis=1), np.bincount(cells) >= 30
-        noises = [sizes[cells == cell].mean() for cell in np.flatnonzero(common)]
-        return bool(noises and max(noises) > _GAMBLE + 2 * min(noises))
+        residuals, cells = self.residuals[:, :-1].copy(), self.actions.cells(self.support.actions)
+        residuals[:, self.mean.binary.axes] = 0
+        sizes, margin = (
+            np.linalg.norm(residuals @ self.metric, axis=1),
+            self.config.heteroscedastic_above,
+        )
+        noises = [sizes[cells == c].mean() for c in np.flatnonzero(np.bincount(cells) >= _COMMON)]
+        return bool(margin and noises and max(noises) > margin + 2 * min(noises))
 
     @cached_property
-    def _situations(self) -> np.ndarray:
-        return np.hstack([self.support.embeddings, self.switched, self.support.actions])
+    def _keys(self) -> np.ndarray:
+        return np.hstack([self.support.embeddings, self.next_binary, self.support.actions])
 
     @cached_property
     def _index(self) -> Index:
-        return build_index(self._situations)
+        return build_index(self._keys)
+
+
+def _clip(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return np.minimum(np.maximum(values, low), high)  # On one row, `np.clip` takes thrice as long.

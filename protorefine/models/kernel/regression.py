@@ -11,9 +11,11 @@ from numba import njit
 from scipy.linalg import block_diag, lapack
 from scipy.special import expit
 
+CANDIDATES = 5  # RBF centres are a cover of this many times as many random samples.
+
 _RIDGES = 10.0 ** np.arange(-10, 3)
-_MAX_JUDGES = 2000  # samples whose errors choose the ridge
-_CACHED_ROWS = 48  # at a time, so that their features stay in the processor's cache
+_MAX_SCORED = 2000  # The errors of this many samples choose the ridge.
+_CACHED_ROWS = 48  # The features of this many rows at a time stay in the processor's cache.
 _NEWTON_STEPS = 12
 _LOGISTIC_RIDGE = 1e-3
 
@@ -53,11 +55,11 @@ class Smoother(NamedTuple):
         """(n, i, outputs) derivatives."""
         _, trend, heights = np.split(self.weights, [1, 1 + inputs.shape[1]])
         offsets = (inputs @ self.projection)[:, :, None] - self.centres
-        slopes = -2 * offsets / (1 + (offsets**2).sum(axis=1, keepdims=True)) ** 2
-        return trend + self.projection @ (slopes @ heights)
+        gradients = -2 * offsets / (1 + (offsets**2).sum(axis=1, keepdims=True)) ** 2
+        return trend + self.projection @ (gradients @ heights)
 
     def whitening(self) -> np.ndarray:
-        """Nyström's map W: a plain ridge on the weights of `features` · W is the kernel's norm."""
+        """The Nyström map W (Williams and Seeger 2001): ridge on `features` · W is kernel ridge."""
         rank, count = self.centres.shape
         kernel = _design(np.ascontiguousarray(self.centres.T), np.eye(rank), self.centres)
         root = np.linalg.cholesky(kernel[:, 1 + rank :] + 1e-9 * np.eye(count))
@@ -67,20 +69,20 @@ class Smoother(NamedTuple):
 class Ridge:
     """Ridge regression on fixed (n, k) features, for any targets.
 
-    `trust` gives each sample a positive weight in the sum of squares.
+    `weights` are the samples' positive weights in the sum of squares.
     """
 
-    def __init__(self, features: np.ndarray, trust: np.ndarray | None = None) -> None:
-        trust = np.ones(len(features)) if trust is None else trust
-        self._shares, self._roots = trust / trust.sum(), np.sqrt(trust)[:, None]
+    def __init__(self, features: np.ndarray, weights: np.ndarray | None = None) -> None:
+        weights = np.ones(len(features)) if weights is None else weights
+        self._shares, self._roots = weights / weights.sum(), np.sqrt(weights)[:, None]
         self._mean = self._shares @ features
         self._features = features - self._mean
         self._features *= self._roots
         energies, self._axes = np.linalg.eigh(self._features.T @ self._features)
         self._gains = 1 / (np.maximum(energies, 0)[:, None] + _RIDGES)
-        self._judges = slice(None, None, 1 + len(features) // _MAX_JUDGES)
-        self._rotated = self._features[self._judges] @ self._axes
-        leverage = self._shares[self._judges, None] + self._rotated**2 @ self._gains
+        self._scored = slice(None, None, 1 + len(features) // _MAX_SCORED)
+        self._rotated = self._features[self._scored] @ self._axes
+        leverage = self._shares[self._scored, None] + self._rotated**2 @ self._gains
         self._freedom = np.maximum(1 - leverage, 1e-6)
 
     def solve(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -94,9 +96,9 @@ class Ridge:
         moments = self._axes.T @ (self._features.T @ targets)
         trials = self._gains[:, :, None] * moments[:, None]
         fitted = np.tensordot(self._rotated, trials, 1)
-        misses = (targets[self._judges, None] - fitted) / self._freedom[:, :, None]
-        best = np.abs(misses).sum(axis=0).argmin(axis=0)
-        weights, errors = self._axes @ trials[:, best, outputs], misses[:, best, outputs]
+        residuals = (targets[self._scored, None] - fitted) / self._freedom[:, :, None]
+        best = np.abs(residuals).sum(axis=0).argmin(axis=0)
+        weights, errors = self._axes @ trials[:, best, outputs], residuals[:, best, outputs]
         if len(errors) < len(targets):
             errors = targets - self._features @ weights
         return weights, mean - self._mean @ weights, errors / self._roots
@@ -110,8 +112,8 @@ class KernelRidge:
         self._features = basis.features(inputs) @ self._whitening
         self._ridge = Ridge(self._features)
 
-    def reweight(self, trust: np.ndarray) -> None:
-        self._ridge = Ridge(self._features, trust)
+    def reweight(self, weights: np.ndarray) -> None:
+        self._ridge = Ridge(self._features, weights)
 
     def fit(self, targets: np.ndarray) -> tuple[Smoother, np.ndarray]:
         """The smoother of (n, outputs) targets, and its errors."""
@@ -129,17 +131,17 @@ def fit_log_odds(basis: Smoother, inputs: np.ndarray, labels: np.ndarray) -> Smo
     lengths = np.array([2, 1, 0.25, 0])
     solution, logits = np.zeros(features.shape[1]), np.zeros(len(labels))
     for _ in range(_NEWTON_STEPS):
-        chances = expit(logits)
-        gradient = features.T @ (chances - labels) + ridge @ solution
-        curvature = chances * (1 - chances)
-        unsure = curvature > 1e-7  # most samples soon lie far from the boundary
+        probabilities = expit(logits)
+        gradient = features.T @ (probabilities - labels) + ridge @ solution
+        curvature = probabilities * (1 - probabilities)
+        unsure = curvature > 1e-7  # Most samples soon lie far from the boundary.
         curved = features[unsure] * np.sqrt(curvature[unsure])[:, None]
         step = np.linalg.solve(curved.T @ curved + ridge, gradient)
         trials = solution - lengths[:, None] * step
         trial_logits = logits - lengths[:, None] * (features @ step)
         margins = signs * trial_logits
-        misfit = (np.log1p(np.exp(-np.abs(margins))) - np.minimum(margins, 0)).sum(axis=1)
-        best = np.argmin(misfit + _LOGISTIC_RIDGE * (trials**2).sum(axis=1) / 2)
+        losses = (np.log1p(np.exp(-np.abs(margins))) - np.minimum(margins, 0)).sum(axis=1)
+        best = np.argmin(losses + _LOGISTIC_RIDGE * (trials**2).sum(axis=1) / 2)
         solution, logits = trials[best], trial_logits[best]
         if gradient @ step < 0.05:
             break

@@ -1,16 +1,19 @@
-"""The network model. Its formulas run on NumPy's arrays, or on JAX's for their gradients."""
+"""A probabilistic ensemble of perceptrons (Chua et al. 2018).
+
+Its formulas run on NumPy's arrays, or on JAX's for their gradients.
+"""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from protorefine.models.continuous import MAX_DOUBT, ContinuousModel, Forecast
-from protorefine.models.network.walls import Walls
+from protorefine.models.normaliser import Batch
+from protorefine.models.world_model import Step, WorldModel
 
-LOG_ODDS = 3.0  # of a flag, for each unit of output
-_LOGISTIC = 1.7  # the deviation of the normal noise that is most like logistic noise
-_DOUBT = 0.005  # a step, for each usual spread past the first: plans seek out a model's errors
+LOG_ODDS = 3.0  # Of a binary variable, for each unit of a network's output.
+_LOGISTIC = 1.7  # Normal noise of this deviation is the most like logistic noise.
+_NOWHERE = 1e7  # A threshold past any normalised state.
 
 
 class Networks(NamedTuple):
@@ -29,73 +32,119 @@ class Networks(NamedTuple):
         return hidden @ self.weights[-1] + self.biases[-1] + inputs @ self.skip
 
 
+class Thresholds(NamedTuple):
+    """Limits on single coordinates, past which every episode has terminated."""
+
+    limits: Any  # (2, D) the lower and the upper one of each coordinate
+    widths: Any  # (D,) over which the probability of termination rises
+
+    @classmethod
+    def fit(cls, data: Batch) -> Self:
+        """By greedy set cover: keep adding the limit that explains the most terminations left."""
+        sides = np.array([[-1.0], [1.0]])
+        outward = data.next_states[:, None] * sides
+        safe = np.maximum(
+            outward[~data.terminated].max(axis=0, initial=-np.inf),
+            (data.states[:, None] * sides).max(axis=0),
+        )
+        limits, past = np.full(safe.shape, _NOWHERE), outward[data.terminated] > safe
+        gaps = np.zeros(safe.shape[1])
+        while (counts := past.sum(axis=0)).max() > 1:
+            side, axis = np.unravel_index(counts.argmax(), counts.shape)
+            beyond = outward[data.terminated, side, axis] - safe[side, axis]
+            gaps[axis] = beyond[beyond > 0].min()
+            limits[side, axis] = safe[side, axis] + gaps[axis] / 2
+            past = past[~past[:, side, axis]]
+        # States that move in whole steps leave a gap, and the last safe one is then quite safe.
+        steps = np.abs(data.next_states - data.states).mean(axis=0)
+        return cls(limits * sides, np.maximum(steps - gaps, steps / 10 + 1e-6) / 2)
+
+    def log_odds(self, states: Any) -> Any:
+        """(n,) of being past the nearest limit."""
+        xp, (low, high) = states.__array_namespace__(), self.limits
+        return (xp.maximum(low - states, states - high) / self.widths).max(axis=1)
+
+
 class Ensemble(NamedTuple):
-    motion: Networks  # (point, action) ↦ standardised change or a flag's log-odds, then spreads
-    reward: Networks  # (point, action, change) ↦ standardised reward
-    ending: Networks | None  # (next point, action, change) ↦ log-odds of ending, and of best pay
-    walls: Walls
-    flags: Any  # (D,) the coordinates that have two values
+    # (state, action) ↦ the normalised change or a binary variable's log-odds, then predicted errors
+    dynamics: Networks
+    reward: Networks  # (state, action, change) ↦ the normalised reward
+    # (next state, action, change) ↦ the log-odds of termination, and of its best reward
+    termination: Networks | None
+    thresholds: Thresholds
+    binary: Any  # (D,) True for the coordinates that have two values
     mean: Any  # (D + 1,) of the change and the reward
     scale: Any
-    units: Any  # (D,) of the changes that the other networks read
-    noise: Any  # (D,) the deviation of imagined noise, in spreads
-    usual_spread: Any  # the mean over samples of the spreads' root mean square
-    limits: Any  # (2, D + 1) of the next point and the reward
-    last_rewards: Any  # (2,) the least and the most that an ending has added
+    change_units: Any  # (D,) in which the other networks read the change
+    noise: Any  # (D,) the deviation of imagined noise, in predicted errors
+    usual_error: Any  # the predicted errors' root mean square, averaged over samples
+    uncertainty: Any  # for each usual error past the first
+    limits: Any  # (2, D + 1) of the next state and the reward
+    terminal_rewards: Any  # (2,) the least and the most that a termination has added
 
-    def forecast(self, points: Any, codes: Any) -> Forecast:
-        outputs = self.motion(np.hstack([points, codes])).mean(axis=0)
-        return self._step(points, codes, outputs[:, : len(self.noise)])
+    def mean_step(self, states: Any, encodings: Any) -> Step:
+        outputs = self.dynamics(np.hstack([states, encodings])).mean(axis=0)
+        return self._step(states, encodings, outputs[:, : len(self.noise)])
 
-    def draw(self, points: Any, codes: Any, chance: tuple[Any, Any, Any]) -> Forecast:
-        """Each member takes a share of the batch, and another share at the next draw."""
-        (rows, places, normals), width = chance, len(self.noise)
-        xp = points.__array_namespace__()
-        inputs = xp.concat([points, codes], axis=1)
-        outputs = self.motion(inputs[rows]).reshape(rows.size, 2 * width)[places]
-        spreads = outputs[:, width:] * ~self.flags
-        deviations = xp.where(self.flags, _LOGISTIC / LOG_ODDS, spreads * self.noise)
-        step = self._step(points, codes, outputs[:, :width] + deviations * normals)
-        excess = (1e-12 + (spreads**2).mean(axis=1)) ** 0.5 / self.usual_spread - 1
-        return step._replace(doubts=(_DOUBT * excess).clip(0, MAX_DOUBT))
+    def sample(self, states: Any, encodings: Any, noise: tuple[Any, Any, Any]) -> Step:
+        """Each member takes a random share of the batch.
 
-    def chance(self, count: int, rng: np.random.Generator) -> tuple[Any, Any, Any]:
-        """All the randomness of one `draw`: each member's rows, where they land, and noise."""
-        members = len(self.motion.skip)
+        The uncertainty grows with the predicted error, as in MOPO (Yu et al. 2020).
+        """
+        (rows, order, normals), width = noise, len(self.noise)
+        xp = states.__array_namespace__()
+        inputs = xp.concat([states, encodings], axis=1)
+        outputs = self.dynamics(inputs[rows]).reshape(rows.size, 2 * width)[order]
+        errors = outputs[:, width:] * ~self.binary
+        deviations = xp.where(self.binary, _LOGISTIC / LOG_ODDS, errors * self.noise)
+        step = self._step(states, encodings, outputs[:, :width] + deviations * normals)
+        excess = (1e-12 + (errors**2).mean(axis=1)) ** 0.5 / self.usual_error - 1
+        return step._replace(uncertainty=(self.uncertainty * excess).clip(0))
+
+    def draw_noise(self, count: int, rng: np.random.Generator) -> tuple[Any, Any, Any]:
+        """All the randomness of one `sample`: each member's rows, their order, and normal noise."""
+        members = len(self.dynamics.skip)
         order = rng.permutation(-(-count // members) * members)
         normals = rng.standard_normal((count, len(self.noise)), np.float32)
         return (order % count).reshape(members, -1), order.argsort()[:count], normals
 
-    def _step(self, points: Any, codes: Any, outputs: Any) -> Forecast:
-        xp, (low, high) = points.__array_namespace__(), self.limits[:, :-1]
-        moved = (points + outputs * self.scale[:-1] + self.mean[:-1]).clip(low, high)
-        # A steep slope in place of a jump, so that gradients can tell what sets a flag.
-        reached = xp.where(self.flags, low + (high - low) * sigmoid(3 * LOG_ODDS * outputs), moved)
-        changes = (reached - points) / self.units
-        paid = self.reward(xp.concat([points, codes, changes], axis=1))[0, :, 0]
-        rewards = (paid * self.scale[-1] + self.mean[-1]).clip(*self.limits[:, -1])
-        if self.ending is None:
-            return Forecast(reached, rewards, 1 + 0 * rewards)
-        log_odds, share = self.ending(xp.concat([reached, codes, changes], axis=1))[0].T
-        going = (sigmoid(-log_odds) * sigmoid(-self.walls.depths(reached))).clip(0, 1)
-        least, most = self.last_rewards
+    def _step(self, states: Any, encodings: Any, outputs: Any) -> Step:
+        xp, (low, high) = states.__array_namespace__(), self.limits[:, :-1]
+        moved = (states + outputs * self.scale[:-1] + self.mean[:-1]).clip(low, high)
+        # A steep sigmoid stands in for a jump, so that gradients show what sets a binary variable.
+        switched = low + (high - low) * sigmoid(3 * LOG_ODDS * outputs)
+        reached = xp.where(self.binary, switched, moved)
+        changes = (reached - states) / self.change_units
+        normalised = self.reward(xp.concat([states, encodings, changes], axis=1))[0, :, 0]
+        rewards = (normalised * self.scale[-1] + self.mean[-1]).clip(*self.limits[:, -1])
+        if self.termination is None:
+            return Step(reached, rewards, 1 + 0 * rewards)
+        log_odds, share = self.termination(xp.concat([reached, encodings, changes], axis=1))[0].T
+        continuation = (sigmoid(-log_odds) * sigmoid(-self.thresholds.log_odds(reached))).clip(0, 1)
+        least, most = self.terminal_rewards
         last = least + (most - least) * sigmoid(share)
-        return Forecast(reached, rewards + (1 - going) * last, going)
+        return Step(reached, rewards + (1 - continuation) * last, continuation)
 
 
 @dataclass(frozen=True)
-class NetworkModel(ContinuousModel):
-    kind: ClassVar[str] = "network"
-    differentiable: ClassVar[bool] = True
-
+class NetworkModel(WorldModel):
     ensemble: Ensemble
 
-    def forecast(self, points: np.ndarray, actions: np.ndarray) -> Forecast:
-        return self.ensemble.forecast(points, self.actions.codes(actions))
+    @property
+    def kind(self) -> str:
+        return "network"
 
-    def draw(self, points: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Forecast:
-        chance = self.ensemble.chance(len(points), rng)
-        return self.ensemble.draw(points, self.actions.codes(actions), chance)
+    @property
+    def differentiable(self) -> Ensemble:
+        return self.ensemble
+
+    def step(
+        self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator | None = None
+    ) -> Step:
+        ensemble, encodings = self.ensemble, self.actions.encode(actions)
+        if rng is None:
+            return ensemble.mean_step(states, encodings)
+        return ensemble.sample(states, encodings, ensemble.draw_noise(len(states), rng))
 
 
 def sigmoid(array: Any) -> Any:

@@ -1,5 +1,11 @@
-"""Fitting the networks: motion, then the reward and the endings."""
+"""Training the networks with JAX: the dynamics, then the reward and the terminations.
 
+Each fit goes on from the weights of the last. All randomness comes from the agent's own generator.
+"""
+
+import functools
+from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -7,194 +13,265 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from protorefine.config import Network, Training
 from protorefine.data.paths import following
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.actions import Actions, sampled_limits
-from protorefine.models.coordinates import fit_coordinates
-from protorefine.models.network.descent import CHUNK, Schedule, new_networks, trained
-from protorefine.models.network.model import LOG_ODDS, Ensemble, NetworkModel, Networks
-from protorefine.models.network.walls import Walls
-from protorefine.models.standardised import standardised
+from protorefine.models.network.device import one_core
+from protorefine.models.network.model import LOG_ODDS, Ensemble, NetworkModel, Networks, Thresholds
+from protorefine.models.normaliser import Batch, Normaliser, is_binary
 from protorefine.models.support import Support
 
-_MEMBERS, _HIDDEN = 3, (128, 128, 128)
-_PATHS, _PATH_STEPS = 32, 3  # in a batch for the motion
-_BATCH = 64  # for the reward and the endings
-_MAX_DRIFT = 3.0  # usual changes: an untrained member would lead itself far from any data
-# For equal time, many small batches at a high rate predict a third better than the usual values.
-_MOTION, _REWARD, _ENDING = Schedule(800, 0.015), Schedule(800, 0.02), Schedule(400, 0.01)
-_MIN_NOISE = 0.7  # of the model's error: a policy trained without it fails in the real system
-_FORFEIT = 8.0  # horizons
-_KEPT = 4000  # samples that stand for the data
+_CHUNK = 50  # Steps in one compiled call. Ctrl-C is heard between calls.
+_MAX_DRIFT = 3.0  # In usual changes. An untrained member would lead itself far from any sample.
+_SUPPORT = 4000  # Samples that are kept to tell where the data lies.
 
 
 def fit_network_model(
     layout: Layout,
     samples: Samples,
     previous: NetworkModel | None,
-    gamma: float,
+    config: Network,
     rng: np.random.Generator,
 ) -> NetworkModel:
-    limits, ended = sampled_limits(samples.actions), samples.terminated
-    seen = np.vstack([samples.observations, samples.next_observations])
-    coordinates = fit_coordinates(layout, seen)
-    data = standardised(coordinates, Actions(layout, limits), samples)
-    inputs, changes = np.hstack([data.points, data.codes]), data.next_points - data.points
-    # An ending's own reward follows another law, so the step before stands in for it.
-    before = np.maximum.accumulate(np.where(ended & ~samples.starts, 0, np.arange(len(ended))))
-    paid, low, high = data.rewards[before], coordinates.low, coordinates.high
-    flags = (np.isclose(data.next_points, low) | np.isclose(data.next_points, high)).all(axis=0)
-    mean, extra = np.append(changes.mean(axis=0), paid.mean()), data.rewards - paid
-    scale = np.append(changes.std(axis=0), np.abs(paid - mean[-1]).mean())
+    limits, terminated = sampled_limits(samples.actions), samples.terminated
+    normaliser = Normaliser.fit(
+        layout, np.vstack([samples.observations, samples.next_observations])
+    )
+    data = Batch.of(samples, normaliser, Actions(layout, limits))
+    same = previous and np.array_equal(previous.normaliser.columns, normaliser.columns)
+    start = previous.ensemble if previous and same else None
+
+    inputs, changes = np.hstack([data.states, data.encodings]), data.next_states - data.states
+    # A terminal reward follows another law, so the step before stands in for a terminal step.
+    rows = np.arange(len(samples))
+    usual_rows = np.maximum.accumulate(np.where(terminated & ~samples.starts, 0, rows))
+    rewards, low, high = data.rewards[usual_rows], normaliser.low, normaliser.high
+    binary = is_binary(data.next_states, low, high) & config.binary_variables
+    mean = np.append(changes.mean(axis=0), rewards.mean())
+    scale = np.append(changes.std(axis=0), np.abs(rewards - mean[-1]).mean())
     # A change that never varies has no scale, and would make the other networks' inputs huge.
-    units = np.where(flags | (scale[:-1] < 1e-6), 1, scale[:-1])
-    targets = np.where(flags, 2 * data.next_points > low + high, (changes - mean[:-1]) / units)
+    units = np.where(binary | (scale[:-1] < 1e-6), 1, scale[:-1])
 
-    motion = reward = ending = None
-    if previous and np.array_equal(previous.coordinates.sources, coordinates.sources):
-        motion, reward, ending = previous.ensemble[:3]
-    motion = _fit_motion(inputs, targets, following(samples), flags, units, motion, rng)
-    steps = np.hstack([inputs, changes / units])[before]
-    reward = _fit_reward(steps, (paid - mean[-1]) / (scale[-1] or 1), reward, rng)
+    targets = np.where(binary, 2 * data.next_states > low + high, (changes - mean[:-1]) / units)
+    paths = inputs, targets, following(samples)
+    dynamics = _fit_dynamics(*paths, binary, units, start and start.dynamics, config, rng)
+    steps = np.hstack([inputs, changes / units])[usual_rows]
+    normalised = (rewards - mean[-1]) / (scale[-1] or 1)
+    reward = _fit_reward(steps, normalised, start and start.reward, config, rng)
 
-    rows, walls = rng.permutation(len(inputs))[:_KEPT], Walls.of(data)
-    noise, usual = _noise(motion, inputs[rows[:1000]], flags)
-    rewards = paid.min(), paid.max() + 0.2 * paid.std()  # a plan must see that more is possible
-    bounds = np.column_stack([[low, high], rewards])
-    last = np.array([extra[ended].min(), extra[ended].max()]) if ended.any() else np.zeros(2)
+    kept = rng.permutation(len(samples))[:_SUPPORT]
+    explained = terminated & config.termination_thresholds
+    added = (data.rewards - rewards)[terminated] if terminated.any() else np.zeros(1)
+    reward_range = rewards.min(), rewards.max() + config.reward_headroom * rewards.std()
     ensemble = Ensemble(
-        motion, reward, None, walls, flags, mean, scale, units, noise, usual, bounds, last
+        dynamics,
+        reward,
+        None,
+        Thresholds.fit(data._replace(terminated=explained)),
+        binary,
+        mean,
+        scale,
+        units,
+        *_noise_levels(dynamics, inputs[kept[:1000]], binary, config.min_noise),
+        config.uncertainty,
+        np.column_stack([[low, high], reward_range]),
+        np.array([added.min(), added.max()]),
     )
-    if ended.any():
-        # Endings are learned from imagined states, which are all that a rollout has. Without their
-        # noise, plans would steer by differences that the model cannot really predict.
-        guess = ensemble.draw(data.points, data.codes, ensemble.chance(len(ended), rng)).next_points
-        steps = np.hstack([guess, data.codes, (guess - data.points) / units])
-        walled = walls.depths(data.next_points) > 0
-        ensemble = ensemble._replace(ending=_fit_ending(steps, ended, walled, extra, ending, rng))
-    metric, kept = np.eye(len(coordinates.mean)), samples[rows]
-    support = Support(layout, metric, data.points[rows], kept.actions, kept.masks)
-    return NetworkModel(
-        layout, coordinates, support, limits, gamma, ensemble, forfeit=_forfeit(samples, gamma)
-    )
+    if terminated.any():
+        before = start and start.termination
+        termination = _fit_termination(ensemble, data, data.rewards - rewards, before, config, rng)
+        ensemble = ensemble._replace(termination=termination)
+    metric = np.eye(len(normaliser.mean))
+    support = Support(layout, metric, data.states[kept], samples.actions[kept], samples.masks[kept])
+    return NetworkModel(layout, normaliser, support, limits, ensemble)
 
 
-def _forfeit(samples: Samples, gamma: float) -> float:
-    """Where merely staying in is paid, an ending also loses the pay past the discount's horizon.
+def _noise_levels(
+    dynamics: Networks, inputs: np.ndarray, binary: np.ndarray, least: float
+) -> tuple[np.ndarray, float]:
+    """Each output's noise in units of its predicted error, and the usual predicted error.
 
-    Without that a lunge is worth more than a careful step, and a walker never takes one. First
-    steps show that pay, as they come before any progress that could be paid for.
+    A predicted error is a mean absolute error. Where the members agree, all of it is the
+    environment's noise.
     """
-    first = samples.rewards[samples.starts & ~samples.terminated]
-    sure = np.quantile(first, 0.1) if len(first) else 0.0
-    return float(_FORFEIT * max(sure, 0) * gamma / (1 - gamma))
+    means, errors = np.split(dynamics(inputs).astype(float), 2, axis=2)
+    disagreement = np.abs(means - means.mean(axis=0)).mean(axis=(0, 1))
+    epistemic = 4 * disagreement / np.maximum(errors.mean(axis=(0, 1)), 1e-6)
+    noise = np.sqrt(np.pi / 2 * np.clip(1 - epistemic**2, least**2, 1))
+    return noise, float(np.sqrt(((errors * ~binary) ** 2).mean(axis=2)).mean()) or 1.0
 
 
-def _noise(motion: Networks, inputs: np.ndarray, flags: np.ndarray) -> tuple[np.ndarray, float]:
-    """Each output's noise in spreads, and the usual spread.
-
-    A spread is a mean absolute error. It is all the environment's where the members agree.
-    """
-    guesses, spreads = np.split(motion(inputs).astype(float), 2, axis=2)
-    disagreement = np.abs(guesses - guesses.mean(axis=0)).mean(axis=(0, 1))
-    own = 4 * disagreement / np.maximum(spreads.mean(axis=(0, 1)), 1e-6)
-    noise = np.sqrt(np.pi / 2 * np.clip(1 - own**2, _MIN_NOISE**2, 1))
-    return noise, float(np.sqrt(((spreads * ~flags) ** 2).mean(axis=2)).mean()) or 1.0
-
-
-def _fit_motion(
+def _fit_dynamics(
     inputs: np.ndarray,
     targets: np.ndarray,
     ahead: np.ndarray,
-    flags: np.ndarray,
+    binary: np.ndarray,
     units: np.ndarray,
     start: Networks | None,
+    config: Network,
     rng: np.random.Generator,
 ) -> Networks:
-    """On short paths of samples; `ahead` has the row that follows each, or -1."""
+    """On short paths of samples. `ahead` has the row that follows each, or -1."""
     inputs, targets, count = inputs.astype(np.float32), targets.astype(np.float32), len(inputs)
-    constants = np.tile(flags, (CHUNK, 1)), np.tile(units.astype(np.float32), (CHUNK, 1))
+    constants = np.tile(binary, (_CHUNK, 1)), np.tile(units.astype(np.float32), (_CHUNK, 1))
+    length, training = max(config.multi_step, 1), config.dynamics
 
     def batches() -> tuple[np.ndarray, ...]:
-        rows = rng.integers(count, size=(CHUNK, _PATH_STEPS, _PATHS))
+        rows = rng.integers(count, size=(_CHUNK, length, training.batch))
         # A quarter come from the latest fifth, which is where the policy now goes.
         rows[..., ::4] = count - 1 - rows[..., ::4] // 5
-        for step in range(1, _PATH_STEPS):  # a path that has ended starts again elsewhere
+        for step in range(1, length):  # A path that has ended starts again elsewhere.
             later = ahead[rows[:, step - 1]]
             rows[:, step] = np.where(later < 0, rows[:, step], later)
         return inputs[rows], targets[rows], ahead[rows, None] >= 0, *constants
 
-    start = start or new_networks(_MEMBERS, [inputs.shape[1], *_HIDDEN, 2 * len(flags)], rng)
-    return trained(start, _motion_loss, batches, _MOTION)
+    sizes = [inputs.shape[1], *training.hidden, 2 * len(binary)]
+    start = start or _new_networks(config.members, sizes, rng)
+    return _trained(start, _dynamics_loss, (config.huber_delta,), batches, training)
 
 
-def _motion_loss(
-    networks: Networks, inputs: Any, targets: Any, goes_on: Any, flags: Any, units: Any
+def _dynamics_loss(
+    delta: float,
+    networks: Networks,
+    inputs: Any,
+    targets: Any,
+    continues: Any,
+    binary: Any,
+    units: Any,
 ) -> Any:
-    """Each member starts a step as far off the sample as it has drifted, and must come back.
+    """Each member starts a step as far from the sample as it has drifted, and must come back.
 
-    Fitted to samples alone, rollouts reach states that cannot occur, such as a sine and a cosine
-    off their circle, and there the errors feed on themselves. Drift is from the members' mean:
-    from the sample it would hold noise, which the next action answers and would be blamed for.
-    `inputs`, `targets` and `goes_on` are (steps, paths, ·); `flags` and `units` are (D,).
+    This trains on the model's own predictions (Venkatraman et al. 2015). Otherwise rollouts reach
+    states that cannot occur, such as a sine and a cosine off their circle, where errors grow.
+    Drift is measured from the members' mean. From the sample it would include the environment's
+    noise, which the next action responds to, and that action would get the blame for it.
+
+    `inputs`, `targets` and `continues` are (steps, paths, ·). `binary` and `units` are (D,).
     """
-    to_inputs = jnp.eye(len(flags), inputs.shape[-1])  # the action's columns do not drift
+    to_inputs = jnp.eye(len(binary), inputs.shape[-1])  # The action's columns do not drift.
     total, drift = 0.0, jnp.zeros_like(targets[0])
     for step in range(len(inputs)):
         drifted = inputs[step] + (drift * units) @ to_inputs
-        guesses, spreads = jnp.split(networks(drifted), 2, axis=-1)
-        errors = drift + guesses - targets[step]
-        numbers, fixed = optax.huber_loss(errors, delta=0.1) / 0.1, jax.lax.stop_gradient(errors)
+        means, errors = jnp.split(networks(drifted), 2, axis=-1)
+        residuals = drift + means - targets[step]
+        losses = optax.huber_loss(residuals, delta=delta) / delta
+        fixed = jax.lax.stop_gradient(residuals)
         if step == 0:
-            numbers += 0.3 * (spreads - jnp.abs(fixed).clip(max=2)) ** 2
-        odds = optax.sigmoid_binary_cross_entropy(LOG_ODDS * guesses, targets[step])
-        total += jnp.where(flags, odds, numbers).mean() / (1 + step) ** 0.5  # as errors add up
-        drift = (fixed - fixed.mean(axis=0)).clip(-_MAX_DRIFT, _MAX_DRIFT) * goes_on[step] * ~flags
+            losses += 0.3 * (errors - jnp.abs(fixed).clip(max=2)) ** 2
+        entropies = optax.sigmoid_binary_cross_entropy(LOG_ODDS * means, targets[step])
+        # Later steps count less, since their errors have added up.
+        total += jnp.where(binary, entropies, losses).mean() / (1 + step) ** 0.5
+        drift = (fixed - fixed.mean(axis=0)).clip(-_MAX_DRIFT, _MAX_DRIFT)
+        drift = drift * continues[step] * ~binary
     return total
 
 
 def _fit_reward(
-    steps: np.ndarray, targets: np.ndarray, start: Networks | None, rng: np.random.Generator
+    steps: np.ndarray,
+    targets: np.ndarray,
+    start: Networks | None,
+    config: Network,
+    rng: np.random.Generator,
 ) -> Networks:
-    """Given the change too, so that a plan is never paid for one that it did not make."""
-    steps, targets = steps.astype(np.float32), targets.astype(np.float32)
+    """It reads the change of state too, so a plan is never paid for progress it did not make."""
+    steps, targets, training = steps.astype(np.float32), targets.astype(np.float32), config.reward
 
     def batches() -> tuple[np.ndarray, ...]:
-        rows = rng.integers(len(steps), size=(CHUNK, 2 * _BATCH))
+        rows = rng.integers(len(steps), size=(_CHUNK, training.batch))
         return steps[rows], targets[rows]
 
-    start = start or new_networks(1, [steps.shape[1], 64, 64, 1], rng)
-    return trained(start, _reward_loss, batches, _REWARD)
+    start = start or _new_networks(1, [steps.shape[1], *training.hidden, 1], rng)
+    return _trained(start, _reward_loss, (), batches, training)
 
 
 def _reward_loss(networks: Networks, steps: Any, targets: Any) -> Any:
     return optax.huber_loss(networks(steps)[0, :, 0], targets, delta=0.5).mean()
 
 
-def _fit_ending(
-    steps: np.ndarray,
-    ended: np.ndarray,
-    walled: np.ndarray,
-    extra: np.ndarray,
+def _fit_termination(
+    ensemble: Ensemble,
+    data: Batch,
+    added: np.ndarray,
     start: Networks | None,
+    config: Network,
     rng: np.random.Generator,
 ) -> Networks:
-    """The chance of the endings that no wall explains, and the reward of all."""
-    shares = np.clip((extra - extra[ended].min()) / (np.ptp(extra[ended]) or 1.0), 0, 1)
-    # Endings are rare, so each batch gets some, with the steps before them. Weights undo that.
-    chances = 6 + (1.0 * ended + np.roll(ended, -1)) / ended.mean()
-    weights = 1 / chances
-    weights /= np.average(weights, weights=chances)
-    columns = [part.astype(np.float32) for part in (steps, ended, shares, weights * ~walled)]
+    """The probability of the terminations that no threshold explains, and the reward of all.
+
+    It is trained on imagined next states, which are all that a rollout has. Without their noise,
+    plans would steer by differences that the model cannot really predict.
+    """
+    terminated, training = data.terminated, config.termination
+    noise = ensemble.draw_noise(len(terminated), rng)
+    imagined = ensemble.sample(data.states, data.encodings, noise).next_states
+    steps = np.hstack([imagined, data.encodings, (imagined - data.states) / ensemble.change_units])
+    least, most = ensemble.terminal_rewards
+    shares = np.clip((added - least) / (most - least or 1.0), 0, 1)
+    # Terminations are rare, so they and the steps before them are drawn more often. Importance
+    # weights undo that.
+    odds = 6 + (1.0 * terminated + np.roll(terminated, -1)) / terminated.mean()
+    weights = 1 / odds
+    weights /= np.average(weights, weights=odds)
+    weights *= ensemble.thresholds.log_odds(data.next_states) <= 0
+    columns = [part.astype(np.float32) for part in (steps, terminated, shares, weights)]
 
     def batches() -> tuple[np.ndarray, ...]:
-        rows = rng.choice(len(ended), (CHUNK, 4 * _BATCH), p=chances / chances.sum())
+        rows = rng.choice(len(terminated), (_CHUNK, training.batch), p=odds / odds.sum())
         return tuple(column[rows] for column in columns)
 
-    start = start or new_networks(1, [steps.shape[1], 48, 48, 2], rng)
-    return trained(start, _ending_loss, batches, _ENDING)
+    start = start or _new_networks(1, [steps.shape[1], *training.hidden, 2], rng)
+    return _trained(start, _termination_loss, (), batches, training)
 
 
-def _ending_loss(networks: Networks, steps: Any, ended: Any, shares: Any, weights: Any) -> Any:
-    (log_odds, share), misfit = networks(steps)[0].T, optax.sigmoid_binary_cross_entropy
-    return (weights * misfit(log_odds, ended) + 0.1 * ended * misfit(share, shares)).mean()
+def _termination_loss(
+    networks: Networks, steps: Any, terminated: Any, shares: Any, weights: Any
+) -> Any:
+    (log_odds, share), loss = networks(steps)[0].T, optax.sigmoid_binary_cross_entropy
+    return (weights * loss(log_odds, terminated) + 0.1 * terminated * loss(share, shares)).mean()
+
+
+def _new_networks(members: int, sizes: list[int], rng: np.random.Generator) -> Networks:
+    weights = [rng.normal(0, width**-0.5, (members, width, out)) for width, out in pairwise(sizes)]
+    weights[-1] *= 0.1
+    biases = tuple(np.zeros((members, 1, out)) for out in sizes[1:])
+    skip = np.zeros((members, sizes[0], sizes[-1]))
+    return jax.tree.map(np.float32, Networks(tuple(weights), biases, skip))
+
+
+def _trained(
+    networks: Networks,
+    loss: Callable[..., Any],
+    constants: tuple[float, ...],
+    batches: Callable[[], Any],
+    training: Training,
+) -> Networks:
+    """AdamW (Loshchilov and Hutter 2019), at a rate that rises briefly and then falls to 0."""
+    chunks = -(-training.steps // _CHUNK)
+    progress = np.linspace(0, 1, chunks * _CHUNK, dtype=np.float32)
+    rates = training.rate * np.minimum(10 * progress, 1.02 - progress)
+    with jax.default_device(one_core()):
+        state = networks, optax.adamw(1.0).init(networks)
+        for chunk in rates.reshape(-1, _CHUNK):
+            state = _descend(loss, constants, training.weight_decay, state, chunk, batches())
+            jax.block_until_ready(state)
+    return jax.tree.map(np.array, state[0])
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _descend(
+    loss: Callable[..., Any],
+    constants: tuple[float, ...],
+    weight_decay: float,
+    state: Any,
+    rates: Any,
+    batches: Any,
+) -> Any:
+    def step(state: Any, given: Any) -> tuple[Any, None]:
+        (networks, moments), (rate, batch) = state, given
+        gradients = jax.grad(functools.partial(loss, *constants))(networks, *batch)
+        optimiser = optax.adamw(rate, b2=0.99, weight_decay=weight_decay)
+        changes, moments = optimiser.update(gradients, moments, networks)
+        return (optax.apply_updates(networks, changes), moments), None
+
+    return jax.lax.scan(step, state, (rates, batches))[0]

@@ -5,7 +5,7 @@ import pytest
 
 from protorefine.agents.exploration.novelty import NoveltyExplorer
 from protorefine.agents.fitting import fit_policy
-from protorefine.agents.settings import Settings
+from protorefine.settings import Settings
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.choice import Choice
 

@@ -1,0 +1,180 @@
+"""The learner of an earlier format, rewritten as format 3, whose reader then checks it."""
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+
+from protorefine.agents.checkpoint import format_1
+from protorefine.agents.checkpoint.schema import Arrays
+from protorefine.agents.checkpoint.upgrade import spaces_of
+from protorefine.data.samples import Layout
+from protorefine.models.normaliser import Normaliser
+
+_INPUTS = "column", "label", "mean", "scale", "low", "high", "example"
+_COORDINATES = "sources", "labels", *_INPUTS[2:]  # Format 2's names for the same.
+# From the parts of a name in format 2's model to those in version 1 of the cache.
+_CACHE_NAMES = {
+    "coordinates": "normaliser",
+    "sources": "columns",
+    "points": "states",
+    "dynamics": "mean",
+    "switches": "binary",
+    "motion": "dynamics",
+    "switching": "binary_log_odds",
+    "ending": "termination",
+    "sharp": "sharp_reward",
+    "misses": "residuals",
+    "switched": "next_binary",
+    "walls": "thresholds",
+    "places": "limits",
+    "flags": "binary",
+    "units": "change_units",
+    "usual_spread": "usual_error",
+    "last_rewards": "terminal_rewards",
+}
+
+
+def from_format_1(layout: Layout, arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    old = format_1.read(spaces_of(layout), arrays)
+    progress = {"seen": old.seen, "fitted": old.fitted, "rng": old.rng_state, "report": old.report}
+    progress |= {"choice": {"kind": None, "tried_at": 0, "counted": False}, "logged": 0}
+    progress["history"] = {"dynamics_from": 0, "rewards_from": 0, "changes": []}
+    found = _inside("samples", old.samples)
+    found |= _one_of("policy", "format_1", old.policy.arrays) if old.policy else _none("policy")
+    return _from_progress(layout, progress, found)
+
+
+def from_format_2(layout: Layout, arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    try:
+        progress = json.loads(arrays["progress"].tobytes())
+    except ValueError as error:
+        raise ValueError(f"its record of progress is unreadable ({error!r})") from None
+    return _from_progress(layout, progress, {k: v for k, v in arrays.items() if k != "progress"})
+
+
+def _from_progress(
+    layout: Layout, progress: dict[str, Any], arrays: Arrays
+) -> tuple[dict[str, Any], Arrays]:
+    """Format 2 kept no step numbers or origins. The samples are taken to be the latest steps, with
+    those from logs first."""
+    count, seen = len(arrays["samples/rewards"]), progress["seen"]
+    history, choice, kind = progress["history"], progress["choice"], str(arrays["policy"])
+    found = arrays | _none("planning")
+    if kind not in ("none", "format_1"):
+        old = _under(f"policy/{kind}", arrays)
+        found = {name: array for name, array in arrays.items() if not name.startswith("policy")}
+        kind = kind.removesuffix("_with_goal")
+        found |= _from_counts(layout, old) if kind == "counts" else _from_continuous(kind, old)
+    found["samples/steps"] = np.arange(seen - count, seen)
+    found["samples/from_log"] = np.arange(count) * seen < progress["logged"] * count
+    record = {
+        "samples_added": seen,
+        "fitted_at": progress["fitted"],
+        "changes": history["changes"],
+        "model_kind": "" if kind in ("none", "format_1") else kind,
+        "models_compared_at": choice["tried_at"],
+        "counts_excluded": choice["counted"],
+        "random_state": progress["rng"],
+        "last_fit": progress["report"],
+        "cache_version": 1,
+    }
+    for name in ("dynamics_from", "rewards_from"):
+        record[name] = history[name] and seen - count + history[name]
+    return record, found
+
+
+def _from_continuous(kind: str, old: Arrays) -> Arrays:
+    aim = _under("model/aim", old)
+    model = _under("model/world" if aim else "model", old)
+    inputs = [model[f"coordinates/{name}"] for name in _COORDINATES]
+    goal = _none("goal")
+    if aim:  # The policy reads the desired goal after the world's coordinates.
+        width = len(aim["scale"])
+        far, mean = np.full(width, np.inf), aim["payoff/origin"][:width]
+        added = aim["desired"], np.full(width, np.nan), mean, aim["scale"], -far, far
+        inputs[:-1] = map(np.concatenate, zip(inputs[:-1], added, strict=True))
+        fitted = {name: aim[name] for name in ("achieved", "desired", "scale")}
+        fitted |= {"terminal_reward": aim["level"], **_inside("reward", _under("payoff", aim))}
+        goal = _one_of("goal", "fitted", fitted)
+
+    features = {
+        re.sub("/prototypes$", "/observations", name): array
+        for name, array in _under("linear/basis", old).items()
+    }
+    policy = _inside("inputs", dict(zip(_INPUTS, inputs, strict=True))) | _inside(
+        "features", features
+    )
+    policy |= {"weights": old["linear/weights"], "action_range": model["action_limits"]}
+    low, high, pessimistic = (old[f"bounds/{name}"] for name in ("least", "most", "floor"))
+    scale = (1 - model["gamma"]) * (high - low) / 2 or 1.0
+    numbers = old["depth"], old["reach"], low, high, pessimistic, scale, model.get("forfeit", 0.0)
+
+    cached = {
+        "/".join(_CACHE_NAMES.get(part, part) for part in name.split("/")): array
+        for name, array in model.items()
+        if name not in ("gamma", "forfeit")
+    }
+    cache = _one_of("model", kind, cached)
+    cache |= _none("goal_examples")
+    if aim:
+        cache |= {"goal_examples": np.array("goals"), "goal_examples/goals": aim["examples"]}
+    cache |= {"newest": old["latest"], **_inside("newest", _under("latest", old))}
+    return _one_of("policy", "layers", policy) | _planning(numbers, goal) | _inside("cache", cache)
+
+
+def _from_counts(layout: Layout, old: Arrays) -> Arrays:
+    """Format 2 held the values, and derived the linear policy from them as this does."""
+    gamma, scale, floor = (old[f"scales/{name}"] for name in ("gamma", "scale", "floor"))
+    (pairs, reached), values, states = (
+        old["model/edges"].T,
+        old["values"],
+        old["model/observations"],
+    )
+    untried, rewards = old["model/visits"] == 0, old["model/rewards"]
+    ends = np.where(untried, 1.0, old["model/risks"])
+    ahead = np.bincount(
+        pairs, old["model/chances"] * (1 - ends)[pairs] * values[reached], len(ends)
+    )
+    q_values = (rewards + ends * (floor - rewards) + gamma * ahead).reshape(len(states), -1)
+    untried = untried.reshape(q_values.shape)
+    lowest = np.where(untried, floor, q_values).min(axis=1, keepdims=True)
+    outputs = np.column_stack([values[:-1], np.where(untried, lowest - scale, q_values)])
+    order = np.argsort(-outputs[:, 1:], axis=1, kind="stable")
+    keys = np.hstack([(outputs / (1e-4 * scale)).round(), order])
+    _, prototypes, classes = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+
+    features = {"states": states, "prototypes": prototypes, "classes": classes.ravel()}
+    inputs = dict(zip(_INPUTS, Normaliser.fit(layout, states), strict=True))
+    action_range = np.repeat([[-1.0], [1.0]], max(layout.action_dims, 1), axis=1)
+    policy = _inside("inputs", inputs) | _inside("features", features)
+    policy |= {"weights": outputs[prototypes], "action_range": action_range}
+    numbers = 0, 0.0, values.min(), values.max(), floor, scale, 0.0
+    cache = _inside("cache", _none("model") | _none("goal_examples") | _none("newest"))
+    return _one_of("policy", "lookup", policy) | _planning(numbers, _none("goal")) | cache
+
+
+def _planning(numbers: tuple[Any, ...], goal: Arrays) -> Arrays:
+    names = "lookahead_steps", "lookahead_reach", "lowest_value", "highest_value"
+    names += "pessimistic_value", "reward_scale", "termination_penalty"
+    return _one_of(
+        "planning", "used", dict(zip(names, map(np.asarray, numbers), strict=True)) | goal
+    )
+
+
+def _under(folder: str, arrays: Arrays) -> Arrays:
+    start = f"{folder}/"
+    return {name.removeprefix(start): x for name, x in arrays.items() if name.startswith(start)}
+
+
+def _inside(folder: str, arrays: Arrays) -> Arrays:
+    return {f"{folder}/{name}": array for name, array in arrays.items()}
+
+
+def _one_of(key: str, kind: str, arrays: Arrays) -> Arrays:
+    return {key: np.array(kind), **_inside(f"{key}/{kind}", arrays)}
+
+
+def _none(key: str) -> Arrays:
+    return _one_of(key, "none", {})

@@ -1,1 +1,0 @@
-"""Which action to try while learning."""

@@ -1,1 +1,0 @@
-"""Goal-conditioned environments: `achieved_goal`, `desired_goal` and `compute_reward`."""

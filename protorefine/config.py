@@ -1,0 +1,368 @@
+"""Every tuned number of the learner, with its reason, in one frozen tree.
+
+`protorefine benchmark --set kernel.planner.horizon=8` changes a field by its dotted name. A
+special case is switched off by false or 0. Distances are measured in the model's metric, where the
+samples spread by about 1, and continuous actions in half-ranges.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from numbers import Real
+from typing import Any, Self
+
+from protorefine.settings import Settings, unknown_setting
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """When a kind of model is fitted."""
+
+    first_fit: int = 100  # Until this many samples, actions are random.
+    growth: float = 0.25  # The next fit waits until the samples have grown by this share,
+    gap: tuple[int, int] = (0, 10**9)  # kept within these numbers of steps,
+    min_growth: float = 0.025  # but never by less than this share, which bounds a long run's cost.
+    # The model and the features improve each other, so a fit is made this many times in a row when
+    # it starts from nothing or the samples have doubled.
+    repeats: int = 3
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Prototype refinement and policy iteration in a model of continuous states."""
+
+    # Features
+    features_per_root: float = 5.0  # Times √samples, since few samples support little detail.
+    layers: int = 2
+    candidates: float = 5.0  # For each prototype. With fewer, dense regions get more prototypes.
+    width: float = 4.0  # τ's width, in gaps between prototypes. Less is sharper but fragile.
+    max_width: float = 1.5  # In many dimensions every gap is wide.
+    signature_rank: int = 12  # The principal components of Eq. 6's terms that are kept.
+    stretch: float = 0.25  # A direction's length is its squared effect on V and π to this power.
+    # Rollouts improve a policy only locally, so in up to this many dimensions they start from the
+    # result of value iteration. In more, discretising hides the differences between actions.
+    value_iteration_dims: int = 3
+
+    # Shares of the rollouts that do not simply start at a sample
+    initial_starts: float = 0.3  # These start where episodes did, which is where returns count.
+    covering_starts: float = 0.3  # These are spread evenly, to find where a policy stalls.
+    continued_starts: float = 0.6  # These go on from the last round, so values rest on rewards.
+    start_jitter: float = 0.3  # Samples lie on thin lines, so half of the starts are moved aside.
+
+    # Rollouts. Their number grows with the samples, since early models are soon replaced.
+    horizon: int = 16
+    rollouts: tuple[int, int] = (64, 512)  # The fewest and the most in a round.
+    samples_per_rollout: int = 12
+    rounds: tuple[int, int] = (6, 12)
+    samples_per_round: int = 130
+    action_noise: float = 0.4  # Values are then also learned beside the policy's path.
+    epsilon: float = 0.15  # The same for finite actions,
+    temperature: float = 0.25  # or, with gradients, a softmax at this share of the mean advantage.
+    anneal_from: int = 500  # From this many samples the noise's variance falls like 1/n,
+    anneal_to: float = 0.25  # down to this share. In a good model, noise makes a policy timid.
+    # Where merely surviving is paid, a termination costs this many horizons of that pay. Otherwise
+    # a lunge is worth more than a careful step, and a walker never takes one.
+    termination_penalty: float = 0.0
+
+    # Critic
+    trace_decay: float = 0.9  # λ
+    damping: float = 0.25  # From LSTD at 0, which can be singular, to LSPE at 1, which is slow.
+    critic_step: float = 0.35  # A step below 1 averages over rounds.
+    matrix_memory: float = 0.6  # The weight of earlier rounds in the least-squares matrices.
+    ridge: float = 1e-5
+
+    # Actor. A fully greedy step on sampled values often ruins a policy.
+    greedy_step: float = 0.5  # Toward the advantages of finite actions.
+    actor_step: float = 0.4  # Along the gradient, for continuous actions.
+    step_decay: float = 0.8  # Both steps fall by this share over the rounds of a fit.
+    step_annealing: float = 0.0  # The actor's step anneals like the noise, to this power.
+    finite_difference: float = 0.3  # A wide difference sees past the ripples of fitted values.
+    soft_clip: float = 3.0  # Gradients and advantages past this many medians are shrunk.
+    overshoot: float = 0.4  # Smooth features can hold an action at its limit only by passing it.
+    overshoot_pull: float = 0.3  # Each round removes this share of any further excess.
+    saturated_gradient: float = 0.3  # An action past its limit keeps this share of its gradient.
+    action_decay: float = 0.15  # A pull toward 0, without which a saturated action stays so.
+    # If a half-range of action moves the state further than this in one step, the noise and the
+    # actor's steps shrink in proportion, or rollouts would be thrown about.
+    max_action_effect: float = 0.4
+    # If actions change the future by less than this share of what they change the reward, the
+    # best action is searched for directly. The ratio is usually from 2 to 100.
+    myopic_below: float = 0.3
+    newest_share: float = 1.0  # Below 1, users get an average of fits with this least share.
+
+    # Lookahead
+    lookahead: int = 10  # An early model is good for far more steps than its critic is.
+    lookahead_reach: float = 0.5  # The most that it may move a continuous action.
+
+
+@dataclass(frozen=True)
+class Exploration:
+    """Noise and random actions on top of the policy."""
+
+    noise: float = 0.15
+    correlation: float = 0.5  # Independent noise would cancel before a slow system had moved.
+    random_share: float = 0.05  # A random action starts at this share of the steps.
+    hold_distance: float = 0.2  # It is held until the state has moved this far,
+    hold_steps: int = 80  # or for this many further steps.
+    lookahead: int = 1  # Steps of the model by which a finite action is chosen.
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """The optimistic plan that seeks states far from the samples."""
+
+    bonus: float = 0.03  # The highest probability that a step pays the optimistic value.
+    far: float = 33.0  # Half of that is reached at this squared distance from the samples' mean,
+    hole: float = 2.0  # or at this one from the nearest samples.
+    hole_dims: int = 3  # Holes count in up to this many dimensions; in more, all is a hole.
+    stretch: int = 200  # The plan or the policy leads for this many steps at a time.
+    steps: int = 600  # The plan's share of the stretches is this over the steps taken,
+    min_share: float = 0.1  # and at least this.
+    # Until a reward has depended on the state, the plan leads always and ignores action costs.
+    seek_first_reward: bool = True
+
+
+@dataclass(frozen=True)
+class Metric:
+    """The kernel model's linear metric."""
+
+    max_rank: int = 16
+    prior_length: float = 0.7  # Of a direction that is only predictable; the strongest has 1.
+    min_variance: float = 0.3  # Whitening stretches thinner directions only in part.
+    # An unpredictable direction is kept if its effect is this many times the sampling noise,
+    significance: float = 6.0
+    min_effect: float = 0.2  # and at least this share of the strongest effect.
+    # Effects on the reward alone are tested too, this many times more strictly. A random cue that
+    # sets the reward is otherwise lost in the noise that the next cue adds to the next value.
+    reward_significance: float = 8.0
+    # A noisy direction is kept if actions, or else trusted directions, move it this many times more
+    # than sampling noise explains.
+    controllable: bool = True
+    action_significance: float = 3.0
+    state_significance: float = 30.0
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Kernel ridge regression, for few dimensions and few samples."""
+
+    schedule: Schedule = Schedule()
+    planner: Planner = Planner()
+    exploration: Exploration = Exploration()
+    metric: Metric = Metric()
+
+    width: float = 3.0  # Of the radial basis functions (RBFs).
+    action_width: float = 6.0
+    centres: tuple[int, int] = (60, 200)
+    centres_per_root: float = 6.0  # Times √samples.
+    # Each principal axis of the residuals gets its own ridge, or noise that is mixed into every
+    # coordinate would smooth the precise directions too. Each turn finds those axes again.
+    ridge_turns: int = 2
+    robust_turns: int = 2  # Reweightings, if a few outliers make up most of the squared error.
+    outlier_medians: float = 3.0
+    # Finite actions whose effects lie along few directions, as order sizes do, share parameters.
+    action_embedding: bool = True
+    sharp_rewards: bool = True  # Narrow RBFs refit a reward whose peak the wide ones blur.
+    binary_variables: int = 4  # Up to this many get a classifier, and dynamics for each regime.
+    classifier_turns: int = 2  # Refits of a classifier, with inputs scaled by its gradients.
+    state_before_termination: float = 0.3  # Where a last step starts counts less than its end.
+    # Nearby residuals are the model's noise. The part of their mean that is sampling noise is
+    # removed, since plans would exploit it as a lasting bias.
+    debias_residuals: bool = True
+    # If one action's noise exceeds twice another's by this much, backups average over residuals.
+    heteroscedastic_above: float = 0.2
+    distance_uncertainty: float = 0.003  # Times d² + d⁴, for the distance d to the nearest sample.
+    range_uncertainty: float = 0.3  # Times the squared distance outside the samples' range.
+    clip_lookahead: bool = True  # Lookahead starts within that range, where values are known.
+
+
+@dataclass(frozen=True)
+class Training:
+    """AdamW steps of one fit. For equal time, small batches at a high rate predict best."""
+
+    hidden: tuple[int, ...]
+    steps: int
+    rate: float
+    batch: int
+    weight_decay: float = 0.05
+
+
+@dataclass(frozen=True)
+class Network:
+    """An ensemble of perceptrons, for contacts and many dimensions."""
+
+    # Networks go on from their last weights, so they gain from frequent fits.
+    schedule: Schedule = Schedule(first_fit=500, growth=0.15, gap=(250, 1000), repeats=4)
+    planner: Planner = Planner(
+        # Sizes are fixed, since JAX compiles again for each new one.
+        features_per_root=100.0,
+        rollouts=(128, 128),
+        rounds=(16, 16),
+        max_width=1.0,
+        candidates=1.5,  # In many dimensions the farthest states are all outliers,
+        start_jitter=0.0,  # and a state beside the samples is one that never occurs.
+        initial_starts=0.1,
+        covering_starts=0.15,
+        horizon=32,  # The gradient must reach from one stride of a gait to the next.
+        trace_decay=0.95,
+        action_noise=0.3,
+        anneal_from=2500,
+        termination_penalty=8.0,
+        greedy_step=0.2,
+        actor_step=0.18,
+        step_annealing=0.6,  # Full steps along noisy gradients keep unsettling a good gait.
+        overshoot=0.1,
+        action_decay=0.01,
+        max_action_effect=0.0,  # A gait needs strong actions.
+        myopic_below=0.0,
+        newest_share=0.3,  # Each fit exploits other errors of the networks.
+        lookahead=0,
+    )
+    # A gait moves far in a step or two. The networks' critic is too rough to choose actions by.
+    exploration: Exploration = Exploration(
+        noise=0.25, random_share=0.02, hold_distance=1.0, lookahead=0
+    )
+    members: int = 3
+    dynamics: Training = Training((128, 128, 128), 800, 0.015, 32)
+    reward: Training = Training((64, 64), 800, 0.02, 128)
+    termination: Training = Training((48, 48), 400, 0.01, 256)
+
+    multi_step: int = 3  # The dynamics train on this many consecutive steps.
+    huber_delta: float = 0.1
+    binary_variables: bool = True  # Two-valued coordinates get log-odds, and are drawn.
+    termination_thresholds: bool = True  # Plans find the gaps in a classifier that has none.
+    min_noise: float = 0.7  # Of the predicted error. A policy trained with less fails for real.
+    uncertainty: float = 0.005  # For each usual predicted error past the first.
+    reward_headroom: float = 0.2  # In deviations above the best reward, so plans can seek more.
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Counted transitions, for observations that repeat."""
+
+    schedule: Schedule = Schedule(repeats=1)
+    smoothing: bool = True  # A fitted Dirichlet prior evens out the outcomes seen.
+    # If outcomes come in runs, as under a partial view, each visit forgets this share of a pair's
+    # counts, and plans avoid pairs with mixed outcomes by this weight.
+    forgetting: float = 0.2
+    aliasing_risk: float = 0.2
+    forgetting_evidence: float = 5.0  # The gain in log-likelihood that it must show.
+    noise_bonus: float = 10.0  # The weight of noisy means in the optimism bonus.
+    presumed_random: int = 10  # A prior of pairs that varied, so a few repeats prove nothing.
+    repeat_ties: bool = True  # Going straight on covers more ground than a random walk.
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Model selection by held-out error."""
+
+    counts_factor: float = 0.95  # Errors are scaled by these, as counts are cheap,
+    network_factor: float = 0.8  # and networks go on improving after their first fit.
+    networks_from: int = 700  # With fewer samples, held-out errors are mostly sampling noise.
+    networks_above_error: float = 0.1  # A smaller error is not worth the networks' seconds.
+    networks_above_dims: int = 6  # RBFs can fill this many dimensions of state and action.
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Change-point detection on the model's errors."""
+
+    detect: bool = True
+    ratio: float = 4.0  # An error counts if it is this many times the old samples' 90th percentile,
+    min_size: float = 0.15  # and this share of a typical reward or step.
+    allowed_share: float = 0.2  # A change may show in only some states, so this is low.
+
+
+@dataclass(frozen=True)
+class Goals:
+    """Planning for goal-conditioned tasks."""
+
+    relabelled: float = 0.7  # This share of the rollouts start with another goal,
+    achieved: float = 0.05  # and this share of those with the goal that they reached.
+    gap_length: float = 4.0  # Of the gap between the goals in the metric, as values depend on it.
+    # A goal never changes, so a small error in holding it would count for the whole horizon. Plans
+    # end a step as if its reward lasted for ever, with the first probability plus up to the second.
+    absorption: tuple[float, float] = (0.02, 0.1)
+
+
+@dataclass(frozen=True)
+class Offline:
+    """Keeping near the behaviour policy while most samples come from logs."""
+
+    guard: bool = True
+    max_move: float = 1.5  # Of continuous actions, in units of the behaviour noise (both RMS).
+    standard_errors: float = 2.5  # A change must win by this many; four halves give them roughly.
+    random_above: float = 0.9  # With this share of uniform noise, there is no policy to keep to.
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings = Settings()
+    counts: Counts = Counts()
+    kernel: Kernel = Kernel()
+    network: Network = Network()
+    selection: Selection = Selection()
+    novelty: Novelty = Novelty()
+    changes: Changes = Changes()
+    goals: Goals = Goals()
+    offline: Offline = Offline()
+    drop_outliers: bool = True  # One failed reading would otherwise set every scale.
+    # In a finite model, a step far from all samples pays the pessimistic value this often.
+    novelty_penalty: float = 0.015
+
+    @property
+    def gamma(self) -> float:
+        return self.settings.gamma
+
+    def schedule(self, kind: str) -> Schedule:
+        return getattr(self, kind).schedule
+
+    def planner(self, kind: str) -> Planner:
+        return getattr(self, kind).planner
+
+    @classmethod
+    def from_mapping(cls, values: Mapping[str, Any], other_options: Sequence[str] = ()) -> Self:
+        """From the user's settings by their own names, and tuned numbers by their dotted ones."""
+        config, tuned = cls(), cls().tuned()
+        for name, value in values.items():
+            if name in tuned:
+                config = _replaced(config, name.split("."), _checked(name, value, tuned[name]))
+            elif "." in str(name):
+                raise unknown_setting(name, list(tuned))
+        plain = {name: value for name, value in values.items() if name not in tuned}
+        return replace(config, settings=Settings.from_mapping(plain, other_options))
+
+    def tuned(self) -> dict[str, Any]:
+        """Every field but the user's settings, by its dotted name."""
+        return {name: value for name, value in _leaves(self) if not name.startswith("settings.")}
+
+    def overrides(self) -> dict[str, Any]:
+        """The tuned fields that differ from their defaults."""
+        return dict(sorted(self.tuned().items() - type(self)().tuned().items()))
+
+
+def _leaves(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for field in fields(node):
+        if is_dataclass(value := getattr(node, field.name)):
+            yield from _leaves(value, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, value
+
+
+def _replaced(node: Any, path: list[str], value: Any) -> Any:
+    name, *rest = path
+    return replace(node, **{name: _replaced(getattr(node, name), rest, value) if rest else value})
+
+
+def _checked(name: str, value: Any, default: Any) -> Any:
+    """The value in the type of the default."""
+    if isinstance(default, tuple):
+        any_length = name.endswith(".hidden")
+        if isinstance(value, list | tuple) and (any_length or len(value) == len(default)):
+            return tuple(_checked(name, item, default[0]) for item in value)
+    elif isinstance(default, bool) or isinstance(value, bool):
+        if isinstance(value, bool) and (isinstance(default, bool) or not value):
+            return type(default)(value)
+    elif isinstance(value, Real) and 0 <= float(value) < math.inf and type(default)(value) == value:
+        return type(default)(value)
+    raise ValueError(f"{name} must be like its default, {default!r}, and not negative: {value!r}.")

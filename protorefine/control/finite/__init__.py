@@ -1,1 +1,0 @@
-"""Solving a finite model, where expectations replace rollouts."""

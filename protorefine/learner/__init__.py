@@ -1,0 +1,1 @@
+"""The algorithm: samples go in, and a linear policy comes out. Start at `update.py`."""

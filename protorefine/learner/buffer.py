@@ -1,0 +1,100 @@
+"""The replay buffer: the samples that the agent keeps, and the count of all that it has had."""
+
+from dataclasses import fields, replace
+from typing import Self
+
+import numpy as np
+
+from protorefine.data.samples import Layout, Samples
+
+_FIELDS = [field.name for field in fields(Samples)]
+
+
+class ReplayBuffer:
+    """Each sample keeps its step number, so a position in time stays valid after thinning.
+
+    The arrays double as they fill. Rows that were handed out are never written again.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        observations, flags = np.zeros((0, len(layout.low))), np.zeros(0, bool)
+        actions, masks = np.zeros((0, max(layout.action_dims, 1))), np.zeros((0, 0), bool)
+        empty = observations, actions, np.zeros(0), observations, flags, flags, flags, masks, masks
+        self._arrays = dict(zip(_FIELDS, empty, strict=True))
+        self._arrays |= {"steps": np.zeros(0, np.int64), "offline": flags}
+        self.layout, self._size = layout, 0
+        self.added = 0  # The samples ever added, which is also the next one's step number.
+
+    @classmethod
+    def of(
+        cls, layout: Layout, samples: Samples, steps: np.ndarray, offline: np.ndarray, added: int
+    ) -> Self:
+        buffer = cls(layout)
+        buffer._arrays = {name: getattr(samples, name) for name in _FIELDS}
+        buffer._arrays |= {"steps": steps, "offline": offline}
+        buffer._size, buffer.added = len(samples), added
+        return buffer
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def samples(self) -> Samples:
+        return Samples(*(self._arrays[name][: self._size] for name in _FIELDS))
+
+    @property
+    def steps(self) -> np.ndarray:
+        """(n,) rising step numbers, from 0."""
+        return self._arrays["steps"][: self._size]
+
+    @property
+    def offline(self) -> np.ndarray:
+        """(n,) True for a sample that came from a log."""
+        return self._arrays["offline"][: self._size]
+
+    def row(self, step: int) -> int:
+        """The row of the first sample from this step on."""
+        return int(self.steps.searchsorted(step))
+
+    def since(self, step: int) -> Samples:
+        return self.samples[self.row(step) :]
+
+    def add(self, samples: Samples, offline: bool = False) -> None:
+        start, end = self._size, self._size + len(samples)
+        if end > (capacity := len(self._arrays["steps"])):
+            capacity = max(end, 2 * capacity)
+            self._arrays = {name: _grown(array, capacity) for name, array in self._arrays.items()}
+        width = max(samples.masks.shape[1], samples.next_masks.shape[1])
+        if width > self._arrays["masks"].shape[1]:
+            self._arrays |= {name: np.ones((capacity, width), bool) for name in _FIELDS[-2:]}
+        for name in _FIELDS:
+            if (values := getattr(samples, name)).size:  # A missing mask stays all True.
+                self._arrays[name][start:end] = values
+        self._arrays["steps"][start:end] = range(self.added, self.added + len(samples))
+        self._arrays["offline"][start:end] = offline
+        self._size, self.added = end, self.added + len(samples)
+
+    def taken(self, rows: np.ndarray | slice) -> Self:
+        """Another buffer with only these rows."""
+        kept = self.samples[rows], self.steps[rows], self.offline[rows]
+        return self.of(self.layout, *kept, self.added)
+
+    def with_rewards(self, rewards: np.ndarray) -> Self:
+        samples = replace(self.samples, rewards=rewards)
+        return self.of(self.layout, samples, self.steps, self.offline, self.added)
+
+
+def least_crowded(cells: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The sorted rows of a stratified sample: equally many from each distinct row of `cells`.
+
+    Rare situations survive. The choice ignores what followed, so frequencies stay unbiased.
+    """
+    hashes = cells @ rng.random(cells.shape[1])
+    shuffled = rng.permutation(len(cells))
+    order = shuffled[np.argsort(hashes[shuffled], kind="stable")]
+    ranks = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
+    return np.sort(order[np.argsort(ranks + rng.random(len(ranks)))[:count]])
+
+
+def _grown(array: np.ndarray, rows: int) -> np.ndarray:
+    return np.concatenate([array, np.ones((rows - len(array), *array.shape[1:]), array.dtype)])

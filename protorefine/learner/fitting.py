@@ -1,0 +1,118 @@
+"""The steps of a fit for each kind of model, with goals wrapped around them."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from protorefine.config import Config
+from protorefine.control.finite import plan_on_counts
+from protorefine.control.plan import PlanMetrics
+from protorefine.control.planning import averaged, plan_in_model
+from protorefine.control.policy import LinearPolicy
+from protorefine.data.samples import Layout, Samples
+from protorefine.learner.fit import Fit
+from protorefine.models.counts.model import CountModel
+from protorefine.models.goals.model import GoalModel
+from protorefine.models.goals.relabelling import GoalTask
+from protorefine.models.goals.reward import FittedGoal
+from protorefine.models.kernel.fit import fit_kernel_model
+from protorefine.models.network.model import NetworkModel
+from protorefine.models.world_model import Model, WorldModel
+
+_METRIC_GOALS = 4  # With goals, the metric must preserve the values for this many of them.
+_CHECKED = 100  # A model's predictions must be finite on this many of the latest samples.
+
+
+def fit_model(
+    kind: str,
+    layout: Layout,
+    samples: Samples,
+    previous: Fit | None,
+    task: GoalTask | None,
+    config: Config,
+    rng: np.random.Generator,
+) -> Model:
+    """A model of that kind. It goes on from the `previous` fit, which must be of the same kind."""
+    if kind == "counts":
+        return CountModel.fit(layout, samples, config.counts)
+    before = previous.world if previous else None
+    assert before is None or isinstance(before, WorldModel)
+    next_values = functools.partial(_next_values, previous) if previous else None
+    own = task.without_goals(samples) if task else samples
+    model: WorldModel
+    if kind == "kernel":
+        model = fit_kernel_model(layout, own, before, next_values, config, rng)
+    else:
+        from protorefine.models.network.training import fit_network_model  # JAX is slow to import.
+
+        assert before is None or isinstance(before, NetworkModel)
+        model = fit_network_model(layout, own, before, config.network, rng)
+    if task:
+        examples = rng.choice(samples.next_observations[:, task.desired], len(model.support.states))
+        model = GoalModel.of(model, FittedGoal.fit(task, samples, rng), examples, config)
+    _require_finite("the model's predictions", *model.predict(samples[-_CHECKED:]))
+    return model
+
+
+def fit_policy(
+    model: Model,
+    samples: Samples,
+    previous: Fit | None,
+    task: GoalTask | None,
+    config: Config,
+    rng: np.random.Generator,
+) -> tuple[Fit, PlanMetrics]:
+    """Plan in the model, starting from the newest policy of the `previous` fit."""
+    start, goal = previous.newest if previous else None, None
+    if isinstance(model, CountModel):
+        plan, metrics = plan_on_counts(model, samples, start, config, rng)
+    elif isinstance(model, GoalModel) and task:
+        imagined, goal = replace(model, planned_for=task), model.goal
+        relabelled = task.relabelled(samples, config.goals, rng)
+        plan, metrics = plan_in_model(imagined, relabelled, start, config, rng)
+    else:
+        assert isinstance(model, WorldModel)
+        plan, metrics = plan_in_model(model, samples, start, config, rng)
+    _require_finite("its weights", plan.policy.weights)
+    return Fit(model.kind, plan, model, goal, config), metrics
+
+
+def average_fits(
+    fit: Fit, previous: Fit, samples: Samples, n_current: int, n_new: int, rng: np.random.Generator
+) -> Fit:
+    """With the running average of the fits' policies, since each exploits its own model's errors.
+
+    `n_current` counts the samples since the task last changed. The newest fit stands alone at
+    first and after the samples double, since earlier fits then knew too little.
+    """
+    # A policy that was kept near a log is partly the behaviour policy, and the rewards of goals
+    # can change with the environment.
+    if not isinstance(fit.model, WorldModel) or previous.offline or fit.goal:
+        return fit
+    planner, count = fit.config.planner(fit.kind), max(n_current, 1)
+    share = max(planner.anneal_from / count, 2 * n_new / count, planner.newest_share)
+    if share >= 1:
+        return fit
+    policy = averaged(fit.model, fit.policy, previous.policy, share, samples, planner, rng)
+    _require_finite("its averaged weights", policy.weights)
+    return replace(fit, plan=fit.plan._replace(policy=policy), newest_weights=fit.policy.weights)
+
+
+def _next_values(fit: Fit, samples: Samples) -> np.ndarray:
+    """(n, m) γ V(x′), which the next metric must preserve besides the rewards."""
+
+    def values(policy: LinearPolicy, samples: Samples) -> np.ndarray:
+        ahead = policy.features(samples.next_observations) @ policy.value_weights
+        return fit.config.gamma * ~samples.terminated * ahead
+
+    variants = [samples]
+    if isinstance(model := fit.model, GoalModel):
+        goals = model.examples[:_METRIC_GOALS]
+        variants = [model.goal.task.with_goals(samples, goal) for goal in goals]
+    return np.column_stack([values(fit.policy, variant) for variant in variants])
+
+
+def _require_finite(name: str, *arrays: np.ndarray) -> None:
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise FloatingPointError(f"{name} are not finite")

@@ -1,0 +1,175 @@
+"""What the agent drives: `add` samples, `update` when a fit is due, and `act` or `explore`.
+
+It works on flat observations and actions, and knows nothing of Gymnasium.
+"""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from protorefine.config import Config
+from protorefine.data.samples import Samples
+from protorefine.learner.buffer import ReplayBuffer, least_crowded
+from protorefine.learner.count_exploration import CountExplorer
+from protorefine.learner.exploration import EpsilonGreedy, Explorer, explorer_for
+from protorefine.learner.fit import Controller
+from protorefine.learner.goal_check import UnusableReward, check_rewards
+from protorefine.learner.report import FitReport
+from protorefine.learner.selection import fixed_kind
+from protorefine.learner.update import State, update
+from protorefine.models.actions import MAX_GRID_AXES, Actions, best_allowed
+from protorefine.models.goals.relabelling import GoalTask
+
+_NUMERICAL_ERRORS = FloatingPointError, np.linalg.LinAlgError
+
+
+class Learner:
+    def __init__(self, buffer: ReplayBuffer, config: Config, rng: np.random.Generator) -> None:
+        self.buffer, self.config, self.rng = buffer, config, rng
+        self.layout, self.actions = buffer.layout, Actions(buffer.layout)
+        self.state = State()
+        self.report: FitReport | None = None
+        self.loaded: Controller | None = None  # A policy of format 1, which acts until a fit.
+        self.goal_problem: str | None = None
+        self._explorer: Explorer | None = None
+        self.set_task(None)
+
+    @property
+    def controller(self) -> Controller | None:
+        return self.state.fit or self.loaded
+
+    @property
+    def stale(self) -> bool:
+        """Whether some samples are newer than the last fit."""
+        return self.buffer.added > self.state.fitted_at
+
+    @property
+    def due(self) -> bool:
+        config, state = self.config, self.state
+        default = "network" if self.layout.action_dims > MAX_GRID_AXES else "kernel"
+        first = config.schedule(fixed_kind(self.layout, config.settings) or default).first_fit
+        schedule = config.schedule(state.fit.kind if state.fit else "kernel")
+        count = min(state.fitted_at, config.settings.max_samples, self._current_steps)
+        gap = min(max(schedule.growth * count, schedule.gap[0]), schedule.gap[1])
+        gap = max(gap, schedule.min_growth * count)
+        return self.buffer.added >= max(first, state.fitted_at + gap + 1)
+
+    def add(self, samples: Samples, offline: bool = False) -> None:
+        self.buffer.add(samples, offline)
+        self.thin()
+        if self._explorer is not None:
+            self._explorer.add(samples)
+
+    def thin(self) -> None:
+        """Past `max_samples`, drop samples from the most crowded cells until a tenth is free."""
+        if len(self.buffer) > (most := self.config.settings.max_samples):
+            samples, fit = self.buffer.samples, self.state.fit
+            states = fit.model.cells(samples.observations) if fit else samples.observations
+            cells = np.column_stack([states, self.actions.cells(samples.actions)])
+            rows = least_crowded(cells, 9 * most // 10, self.rng)
+            self.buffer, self._explorer = self.buffer.taken(rows), None
+
+    def update(self) -> FitReport | None:
+        """Fit to all samples kept. If the numbers fail, the last policy stays and this is None."""
+        try:
+            return self._update(self.state, self.buffer, self.config, self._task)
+        except _NUMERICAL_ERRORS as error:
+            self.state = replace(self.state, fitted_at=self.buffer.added)
+            warnings.warn(
+                f"The fit to {len(self.buffer):,} samples failed ({error}), so the agent keeps "
+                "its last good policy. Look for huge observations or rewards.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+            return None
+
+    def replan(self, gamma: float | None = None, rewards: np.ndarray | None = None) -> None:
+        """Fit afresh for another discount or other rewards, which then replace the old ones."""
+        state, buffer, config, task = self.state, self.buffer, self.config, self._task
+        if gamma is not None:
+            config = replace(config, settings=replace(config.settings, gamma=gamma))
+        if rewards is not None:
+            changes = replace(state.changes, rewards_from=state.changes.dynamics_from)
+            state, buffer, task = (
+                replace(state, changes=changes),
+                buffer.with_rewards(rewards),
+                None,
+            )
+        try:
+            self._update(replace(state, fit=None), buffer, config, task)
+        except _NUMERICAL_ERRORS as error:
+            raise ValueError(f"replan failed ({error}); the agent is as it was.") from error
+        if rewards is not None and self._task and not self._task.exact:
+            self.set_task(None)  # A saved fit of the reward function is of the old rewards.
+
+    def reconfigure(self, config: Config) -> None:
+        """Take other settings. Unless only `lookahead` differs, the samples are fitted afresh."""
+        lookahead = self.config.settings.lookahead
+        same = (
+            replace(config, settings=replace(config.settings, lookahead=lookahead)) == self.config
+        )
+        self.config = config
+        if not same:
+            self.state, self.loaded, self.report = State(changes=self.state.changes), None, None
+            self.thin()
+            if len(self.buffer):
+                self.update()
+
+    def act(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        if self.controller:
+            return self.controller.act(observations, masks, self.config.settings.lookahead)
+        if self.actions.continuous:
+            return np.zeros((len(observations), self.layout.action_dims))
+        return self.actions.grid[best_allowed(np.zeros((len(observations), 1)), masks)]
+
+    def explore(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        self._explorer = self._explorer or self._new_explorer()
+        return self._explorer.act(observations, masks, self.rng)
+
+    def set_task(self, task: GoalTask | None) -> None:
+        """The goals and the reward function that later samples will come with, if any."""
+        self._task, self._task_from = task, self.buffer.added
+
+    def forget_rewards(self) -> None:
+        changes = replace(self.state.changes, rewards_from=self.buffer.added)
+        self.state, self._explorer = replace(self.state, changes=changes), None
+
+    @property
+    def _current_steps(self) -> int:
+        """The steps since the rewards or the dynamics last changed."""
+        return max(self.buffer.added - self.state.changes.rewards_from, 1)
+
+    def _update(
+        self, state: State, buffer: ReplayBuffer, config: Config, task: GoalTask | None
+    ) -> FitReport:
+        """With the goal's reward function if it can be trusted, and otherwise without it."""
+        if not len(buffer):
+            raise ValueError("There are no samples to fit yet. Call learn or fit with data first.")
+        kind, problem = fixed_kind(self.layout, config.settings), None
+        if kind == "counts" or (not kind and self.layout.discrete and not self.actions.continuous):
+            task = None  # Counts do not generalise to other goals.
+        try:
+            if task:
+                current = buffer.since(state.changes.rewards_from) or buffer.samples
+                paid_by_it = buffer.since(max(self._task_from, state.changes.rewards_from))
+                check_rewards(task, paid_by_it or current)
+            updated, report = update(state, buffer, config, self.rng, task)
+        except UnusableReward as error:
+            (updated, report), problem = update(state, buffer, config, self.rng), error.advice()
+
+        news = [problem] if problem and not self.goal_problem else []
+        news += updated.changes.messages[-1:] if updated.changes != state.changes else []
+        self.state, self.buffer, self.config, self.report = updated, buffer, config, report
+        self.loaded, self._explorer, self.goal_problem = None, None, problem
+        for message in news:
+            warnings.warn(message, stacklevel=4)
+        return report
+
+    def _new_explorer(self) -> Explorer:
+        samples = self.buffer.since(self.state.changes.rewards_from)
+        if self.state.fit and len(samples):
+            return explorer_for(self.state.fit, self.layout, samples, self._current_steps)
+        if self.layout.discrete and not self.controller:
+            return CountExplorer(self.layout, self.buffer.samples, np.zeros(1), self.config)
+        return EpsilonGreedy(self.actions, self.controller)

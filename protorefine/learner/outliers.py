@@ -1,0 +1,66 @@
+"""Observations that lie absurdly far from all the others, as a failed sensor's do."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from protorefine.data.samples import Layout, Samples
+
+_FEWEST = 30
+_REFERENCE_ROWS = 2000
+# These distances are in widths of the range that holds most values.
+_FAR, _ABSURD = 50, 1e4
+
+
+class Outlier(NamedTuple):
+    row: int
+    what: str
+
+    def sentence(self, where: str) -> str:
+        return (
+            f"At {where}, {self.what}. Fits leave out the steps to and from that outlier. If "
+            "it is a glitch, mend the sensor."
+        )
+
+
+def find_outlier(
+    layout: Layout, labels: Sequence[str], before: np.ndarray, after: np.ndarray, usual: np.ndarray
+) -> Outlier | None:
+    """The first step, from `before` to `after`, with a value far outside most of `usual`."""
+    if len(usual) < _FEWEST:
+        return None
+    (low, middle, high), limit = _limits(layout, usual)
+    found = []
+    for observations in (before, after):
+        if (outlying := np.abs(observations - middle) > limit).any():
+            row, column = np.unravel_index(outlying.argmax(), outlying.shape)
+            what = (
+                f"{labels[column]} is {observations[row, column]:g}, while most lie from "
+                f"{low[column]:g} to {high[column]:g}"
+            )
+            found.append(Outlier(int(row), what))
+    return min(found, default=None)
+
+
+def without_outliers(layout: Layout, samples: Samples) -> Samples:
+    """One outlier would set every scale, and squeeze all the other values into a point."""
+    if len(samples) < _FEWEST:
+        return samples
+    (_, middle, _), limit = _limits(layout, samples.next_observations)
+    gaps = np.maximum(abs(samples.observations - middle), abs(samples.next_observations - middle))
+    outlying = (gaps > limit).any(axis=1)
+    return samples[~outlying] if 0 < outlying.mean() < 0.1 else samples
+
+
+def _limits(layout: Layout, usual: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    """Each coordinate's usual range with its middle, and the distance at which outliers begin."""
+    reference = usual[:: 1 + len(usual) // _REFERENCE_ROWS]
+    low, middle, high = np.quantile(reference, [0.02, 0.5, 0.98], axis=0, method="nearest")
+    # A channel that rests at 0 has no scale to go by, and may be a rare flag.
+    width = np.where(high > low, high - low, _FAR * np.abs(middle))
+    width[(width == 0) | layout.categorical] = np.inf
+    usual_gaps = np.abs(reference - middle) / width
+    # A heavy tail thins out by degrees, while a glitch stands alone.
+    tail = np.where(usual_gaps <= _FAR, usual_gaps, 0).max(axis=0)
+    return (low, middle, high), width * np.where(tail > _FAR / 5, _ABSURD, _FAR)

@@ -1,0 +1,37 @@
+"""A model for a saved policy whose file holds none that this release can use."""
+
+import numpy as np
+
+from protorefine.config import Config
+from protorefine.control.plan import Plan
+from protorefine.learner.buffer import ReplayBuffer
+from protorefine.learner.changes import ChangePoints, current_samples
+from protorefine.learner.fit import Fit
+from protorefine.learner.fitting import fit_model
+from protorefine.learner.threads import fitting_threads
+from protorefine.models.goals.model import GoalModel
+from protorefine.models.goals.reward import FittedGoal
+from protorefine.models.world_model import Model
+
+
+def reestimate_model(
+    kind: str,
+    plan: Plan,
+    goal: FittedGoal | None,
+    buffer: ReplayBuffer,
+    changes: ChangePoints,
+    config: Config,
+) -> Model:
+    """From the samples that the plan was made from.
+
+    It has a generator of its own, so that a run does not depend on when the model is first needed.
+    """
+    rng, task, fit = np.random.default_rng(0), goal and goal.task, None
+    with fitting_threads():
+        samples = current_samples(buffer, changes, kind, task, config, rng)
+        for _ in range(max(config.schedule(kind).repeats, 1)):
+            model = fit_model(kind, buffer.layout, samples, fit, task, config, rng)
+            if goal and isinstance(model, GoalModel):  # The saved fit of the reward is the better.
+                model = GoalModel.of(model.world, goal, model.examples, config)
+            fit = Fit(kind, plan, model, goal, config)
+    return model

@@ -1,1 +1,0 @@
-"""Forecasts of motion, reward and endings."""

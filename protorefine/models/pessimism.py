@@ -1,0 +1,86 @@
+"""A model as plans see it: discounted, and penalised where it is uncertain or an episode ends."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from protorefine.data.samples import Samples
+from protorefine.models.world_model import Step, WorldModel
+
+_MAX_UNCERTAINTY = 0.2
+
+
+class Objective(NamedTuple):
+    """The discount, the penalties, and the range that the rewards seen allow a value to have."""
+
+    gamma: float
+    low: float
+    high: float
+    pessimistic: float  # what leaving the samples is taken to be worth
+    scale: float  # of one step's reward; every tolerance is relative to it
+    termination_penalty: float = 0.0
+
+    @classmethod
+    def of(cls, samples: Samples, gamma: float, penalty_horizons: float = 0.0) -> Self:
+        """A termination is charged that many horizons of the pay for merely surviving."""
+        continuing, rewards = ~samples.terminated, samples.rewards
+        # First steps show that pay, as they come before any progress that could be paid for.
+        first = rewards[samples.starts & continuing]
+        survival = np.quantile(first, 0.1) if len(first) and penalty_horizons else 0.0
+        penalty = float(penalty_horizons * max(survival, 0) * gamma / (1 - gamma))
+        last, lasting = rewards[~continuing] - penalty, rewards[continuing] / (1 - gamma)
+        sums = np.append(lasting, 0 * last)
+        low, high = sums.min() + last.min(initial=0), sums.max() + last.max(initial=0)
+        # The mean reward rises with the policy and then ceases to deter, so first steps count too.
+        means = [part.mean() for part in (lasting, first / (1 - gamma)) if len(part)]
+        scale = (1 - gamma) * (high - low) / 2 or 1.0
+        return cls(*map(float, (gamma, low, high, min([*last, *means]), scale, penalty)))
+
+    def charged(self, step: Step) -> Step:
+        """With the termination penalty in its rewards."""
+        penalties = self.termination_penalty * (1 - step.continuation)
+        return step._replace(rewards=step.rewards - penalties)
+
+    def penalised(self, step: Step, values: Any) -> tuple[Any, Any, Any]:
+        """Next states, rewards and discounts under the uncertainty penalty of MOReL.
+
+        With probability p, the step's uncertainty, the rollout ends and pays the pessimistic value
+        v: r ← (1 - p) r + p v, and the discount shrinks by 1 - p (Kidambi et al. 2020). v is capped
+        at the state's own value, or leaving the samples would be a way out of a bad state.
+        """
+        reached, rewards, continuation, uncertainty = self.charged(step)
+        xp = values.__array_namespace__()
+        p, v = xp.minimum(uncertainty, _MAX_UNCERTAINTY), xp.minimum(values, self.pessimistic)
+        return reached, rewards + p * (v - rewards), self.gamma * continuation * (1 - p)
+
+
+class Simulator(NamedTuple):
+    """A world model under an objective. This is all that policy iteration steps through."""
+
+    model: WorldModel
+    objective: Objective
+
+    def sample(
+        self, states: np.ndarray, actions: np.ndarray, values: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Random next states, rewards and discounts, from states with these values."""
+        return self.objective.penalised(self.model.step(states, actions, rng), values)
+
+    def mean(self, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Mean next states, rewards and discounts."""
+        step = self.objective.charged(self.model.step(states, actions))
+        return step.next_states, step.rewards, self.objective.gamma * step.continuation
+
+    def backup(
+        self, states: np.ndarray, actions: np.ndarray, tests: Callable[[np.ndarray], np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """R_a and γ E_a φ, (n, m) and (n, m, K), for (n, m, k) actions: all that Eq. 6 reads."""
+        count, width, axes = actions.shape
+        pairs = states.repeat(width, axis=0), actions.reshape(-1, axes)
+        means, rewards, discounts = self.mean(*pairs)
+        reached, rows, probabilities = self.model.outcomes(*pairs, means)
+        ahead = (discounts[rows] * probabilities)[:, None] * tests(reached)
+        expected = ahead[: count * width]
+        np.add.at(expected, rows[count * width :], ahead[count * width :])
+        return rewards.reshape(count, width), expected.reshape(count, width, -1)
