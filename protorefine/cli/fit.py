@@ -78,8 +78,9 @@ def run(args: argparse.Namespace) -> None:
         if report.samples < len(data):
             rows["Transitions"] = f"{len(data):,}, thinned to {report.samples:,} by max_samples"
         ending = "converged" if report.converged else "not converged"
+        states = f"{report.model_states:,} model states, " if report.model_states else ""
         rows["Fit"] = (
-            f"{report.model_states:,} model states, {report.prototypes} prototypes, {ending} after "
+            f"{states}{report.prototypes} prototypes, {ending} after "
             f"{report.layers} layers (Bellman residual {report.bellman_residual:.3g})"
         )
         rows["Logger"] = report.log or (
