@@ -207,7 +207,7 @@ def test_past_its_caps_the_agent_thins_and_goes_on(tmp_path):
     agent.save(tmp_path / "agent")
     agent = PrototypeLSPI.load(tmp_path / "agent", "Pendulum-v1")
     assert agent.learn(50, reset_num_timesteps=False).num_timesteps == 350
-    assert 50 < len(agent.transitions()) <= 100 and agent.last_fit.model_states <= 32
+    assert 50 < len(agent.transitions()) <= 100 and len(agent.fitted_model.observations) <= 32
 
 
 def test_an_env_must_fit_the_agents_spaces():

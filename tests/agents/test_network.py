@@ -5,6 +5,7 @@ import pickle
 import random
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -13,17 +14,15 @@ import pytest
 from agent_envs import Sampled, assert_same_samples
 from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.wrappers import TimeLimit
-from small_networks import small_networks
+from small_networks import SMALL_NETWORKS
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from protorefine import PrototypeLSPI, Transitions
-from protorefine.agents.checkpoint.archive import FORMAT
 from protorefine.agents.runner.evaluation import run_episodes
-from protorefine.models.network import training
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-SETTINGS = {"gamma": 0.9, "n_prototypes": 2, "max_states": 200, "seed": 0}
-KEPT = Path(__file__).parents[1] / "saved" / f"format_{FORMAT}"
+SETTINGS = {"gamma": 0.9, "n_prototypes": 2, "max_states": 200, "seed": 0, **SMALL_NETWORKS}
+KEPT = Path(__file__).parents[1] / "saved" / "format_2"
 NOISE = 0.05
 
 
@@ -55,12 +54,6 @@ def steer(place):
     return 2 - np.clip(1.1 * place / 0.3, -1, 1)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def small():
-    with small_networks():
-        yield
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("network")
@@ -78,7 +71,7 @@ def copy(agent, folder):
     return PrototypeLSPI.load(folder / "agent", balance(), tensorboard_log=None)
 
 
-def test_five_action_axes_are_learned_with_noise_and_endings(agent, folder):
+def test_five_action_axes_are_learned_with_noise_and_terminations(agent, folder):
     assert agent.model_kind == "network" and agent.transitions().terminated.any()
     # Random actions score about 2, and the best under 40.
     assert run_episodes(agent, balance(), range(10)).returns.mean() > 35
@@ -86,16 +79,16 @@ def test_five_action_axes_are_learned_with_noise_and_endings(agent, folder):
     assert {event.value for event in log.Scalars("model/kind")} == {2}
 
 
-def test_the_model_has_the_tasks_motion_noise_and_endings(agent):
-    model, rng = agent._learner.policy.model, np.random.default_rng(0)
-    places, pushes = rng.uniform(-0.3, 0.3, (2, 900, 5))
-    points, means = model.coordinates(places), 1.1 * places + 0.3 * pushes
-    forecast, draw = model.forecast(points, pushes), model.draw(points, pushes, rng)
-    assert (model.observations(forecast.next_points) - means).std() < NOISE / 2
-    assert (model.observations(draw.next_points) - means).std() == pytest.approx(NOISE, rel=0.3)
-    samples = agent._learner.samples
+def test_the_model_has_the_tasks_dynamics_noise_and_terminations(agent):
+    model, rng = agent._learner.state.fit.model, np.random.default_rng(0)
+    observations, pushes = rng.uniform(-0.3, 0.3, (2, 900, 5))
+    states, means = model.normaliser(observations), 1.1 * observations + 0.3 * pushes
+    mean, draw = model.step(states, pushes), model.step(states, pushes, rng)
+    assert (model.observations(mean.next_states) - means).std() < NOISE / 2
+    assert (model.observations(draw.next_states) - means).std() == pytest.approx(NOISE, rel=0.3)
+    samples = agent._learner.buffer.samples
     falling = model.predict(samples[samples.terminated])
-    assert forecast.going.mean() > 0.98 and falling.going.mean() < 0.5
+    assert mean.continuation.mean() > 0.98 and falling.continuation.mean() < 0.5
 
 
 def test_it_acts_by_its_linear_policy_and_may_look_ahead(agent, folder):
@@ -169,13 +162,15 @@ def test_a_log_alone_is_enough_and_can_be_planned_for_another_reward(agent):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
-def test_networks_that_diverge_leave_the_last_policy(agent, copy, monkeypatch):
-    monkeypatch.setattr(training, "_MOTION", training.Schedule(50, np.inf))
+def test_networks_that_diverge_leave_the_last_policy(agent, copy):
+    config = copy._learner.config
+    diverging = replace(config.network.dynamics, steps=50, rate=np.inf)
+    copy._learner.config = replace(config, network=replace(config.network, dynamics=diverging))
     with pytest.warns(RuntimeWarning) as warned:
         copy.learn(5)
     assert "keeps its last good policy" in str(warned[-1].message)
     assert np.array_equal(copy.predict(np.eye(5))[0], agent.predict(np.eye(5))[0])
-    monkeypatch.undo()
+    copy._learner.config = config
     assert copy.learn(5).last_fit.samples == 1310
 
 
@@ -227,14 +222,18 @@ def test_odd_data_gives_the_plain_answer(case, tmp_path):
     assert values == pytest.approx(4 if case in ("one sample", "constant") else 2, rel=0.1)
 
 
-def test_an_ending_may_depend_on_the_action_alone():
+def test_a_termination_may_depend_on_the_action_alone():
     rng = np.random.default_rng(0)
     before, actions = rng.uniform(-1, 1, (600, 1)), rng.integers(3, size=600)
     ended = (actions == 0) & (rng.random(600) < 0.5)
     agent = PrototypeLSPI(Sampled(Box(-1, 1), Discrete(3)), model="network", **SETTINGS)
     agent.fit(Transitions(before, actions, np.zeros(600), before / 2, ended))
-    going = agent._learner.policy.model.predict(agent._learner.samples).going
-    assert [going[actions == a].mean() for a in range(3)] == pytest.approx([0.5, 1, 1], abs=0.1)
+    continuation = agent._learner.state.fit.model.predict(
+        agent._learner.buffer.samples
+    ).continuation
+    assert [continuation[actions == a].mean() for a in range(3)] == pytest.approx(
+        [0.5, 1, 1], abs=0.1
+    )
 
 
 def test_the_kept_file_still_acts_and_resumes():

@@ -10,8 +10,8 @@ from gymnasium.wrappers import FrameStackObservation
 from plants import Coil, Integrator, Peak
 
 from protorefine import PrototypeLSPI
-from protorefine.agents.history import _familiar
 from protorefine.agents.runner.evaluation import run_episodes
+from protorefine.learner.changes import _near_earlier
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +48,8 @@ def test_stacked_frames_are_learned_from():
     assert run_episodes(agent, envs, range(10_000, 10_010)).mean > -200
 
 
-def test_a_wild_observation_does_not_spoil_learning():
-    with pytest.warns(UserWarning, match=r"At step 130, obs_0 is 1e\+06"):
+def test_an_outlier_does_not_spoil_learning():
+    with pytest.warns(UserWarning, match=r"At step 130, obs_0 is 1e\+06.*outlier"):
         agent = PrototypeLSPI(Integrator(glitch=130), seed=0).learn(300)
     assert Integrator().regret(agent) < 2
 
@@ -74,10 +74,10 @@ def test_a_change_is_noticed_and_followed(tmp_path, what, edit):
 
 @pytest.mark.parametrize(("offset", "count"), [(1e-6, 6), (0, 200)])
 def test_resting_beside_an_old_sample_is_little_evidence(saved, offset, count):
-    learner = PrototypeLSPI.load(saved)._learner
-    resting = learner.samples[np.repeat([7, 20], 100)]
+    buffer = PrototypeLSPI.load(saved)._learner.buffer
+    resting = buffer.samples[np.repeat([7, 20], 100)]
     resting = replace(resting, observations=resting.observations + offset)
-    rows, twins = _familiar(learner.layout, learner.samples, resting, 3)
+    rows, twins = _near_earlier(buffer.layout, buffer.samples, resting, 3)
     assert (len(rows), set(twins)) == (count, {7, 20})
 
 

@@ -1,20 +1,9 @@
-"""Networks and rollouts that are large enough for toy tasks, and quick to compile and fit."""
+"""Settings for networks and rollouts that suffice for toy tasks, and compile and fit quickly."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from unittest import mock
-
-from protorefine.control.tuning import TUNING
-from protorefine.models.network import training
-
-
-@contextmanager
-def small_networks() -> Iterator[None]:
-    tuning = replace(TUNING["network"], length=8, rollouts=(64, 64), rounds=(8, 8))
-    motion = replace(training._MOTION, steps=300)
-    with (
-        mock.patch.multiple(training, _HIDDEN=(32, 32), _MOTION=motion),
-        mock.patch.dict(TUNING, network=tuning),
-    ):
-        yield
+SMALL_NETWORKS = {
+    "network.dynamics.hidden": (32, 32),
+    "network.dynamics.steps": 300,
+    "network.planner.horizon": 8,
+    "network.planner.rollouts": (64, 64),
+    "network.planner.rounds": (8, 8),
+}

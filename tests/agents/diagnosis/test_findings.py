@@ -142,7 +142,7 @@ def test_a_reward_that_never_varies(reward, ends, fires):
     assert topics(agent) == ["The reward has never varied"] * fires
 
 
-def test_a_wild_observation_is_named():
+def test_an_outlier_is_named():
     log = random_log(env := Line(abs), 100)
     log[3][41] = log[0][42] = 1e6
     with pytest.warns(UserWarning, match="At index 41"):

@@ -35,8 +35,8 @@ CASES = {
     "prototypes": (Box(-1, 1, (2, 2)), Box(0, 1, (2, 2), np.float64), {"basis": "prototypes"}),
     "fourier": (PLANE, LOPSIDED, {"basis": "fourier"}),
     "rbf": (MultiDiscrete([5, 90]), MultiBinary(3), {"basis": "rbf", "model": "kernel"}),
-    "krylov": (Box(-1, 1, ()), Box(-300, 300, (), np.int16), {"basis": "krylov"}),
-    "tabular": (PLANE, Box(-1, 1, (1,), np.int8), {"basis": "tabular", "learn_metric": False}),
+    "scalars": (Box(-1, 1, ()), Box(-300, 300, (), np.int16), {"basis": "rbf"}),
+    "plain metric": (PLANE, Box(-1, 1, (1,), np.int8), {"basis": "rbf", "learn_metric": False}),
     "table": (Tuple([Discrete(9), Discrete(40, start=-3)]), MultiDiscrete([2, 2]), {}),
     "table of Box actions": (Discrete(300), LOPSIDED, {"basis": "krylov"}),
     "table of a Box": (Box(-4, 4, (3,), np.int8), Discrete(3, start=-1), {"model": "counts"}),
@@ -188,7 +188,7 @@ def test_python_reads_gymnasiums_masks(cases):
 
 
 @pytest.mark.parametrize("name", ["CartPole", "Pendulum"])
-def test_wild_observations_get_the_policys_actions(cases, name):
+def test_outliers_get_the_policys_actions(cases, name):
     case = cases(name)
     rows = np.vstack([case.rows[-20:] * np.float32(size) for size in (1e3, 1e8, 1e30)])
     expected = case.policy.predict(rows)[0]

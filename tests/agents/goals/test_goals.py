@@ -11,8 +11,7 @@ from gymnasium.spaces import Box, Dict
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from protorefine import PrototypeLSPI, Transitions
-from protorefine.agents.goals.function import find_goals
-from protorefine.agents.goals.method import goals_of
+from protorefine.agents.goals import find_goals
 from protorefine.agents.spaces.observations import ObservationCodec
 
 SHORT = partial(limited, steps=25)
@@ -63,7 +62,7 @@ def test_it_reaches_goals_that_only_pay_on_arrival(agent):
     assert agent.diagnose() == []
 
 
-def test_with_finite_actions_and_an_ending_on_arrival():
+def test_with_finite_actions_and_a_termination_on_arrival():
     make = partial(SHORT, finite=True, ends=True)
     agent = PrototypeLSPI(make(), seed=0).learn(400)
     assert success_rate(agent, make(), 10) >= 0.8
@@ -106,7 +105,7 @@ def test_a_log_of_random_actions_is_enough():
     before, actions, rewards, after, *ends = zip(*rows, strict=True)
     before, after = ({key: [o[key] for o in part] for key in part[0]} for part in (before, after))
     agent = PrototypeLSPI(env, seed=0).fit(Transitions(before, actions, rewards, after, *ends))
-    # So short a log may vouch for only half of the way from its logger, which hardly ever arrives.
+    # So short a log may vouch for only half of the way from random actions, which seldom arrive.
     assert success_rate(agent, SHORT(), 10) >= 0.5
 
 
@@ -181,7 +180,7 @@ def test_an_unusable_reward_function_is_named_and_done_without(env, cause):
 def test_thinning_does_not_blame_a_new_function_for_old_rewards():
     agent = PrototypeLSPI(SHORT(radius=0.1), seed=0, max_samples=150).learn(150)
     agent.set_env(SHORT(radius=1.0))
-    assert goals_of(agent.learn(60)._learner.policy) is not None
+    assert agent.learn(60)._learner.state.fit.goal is not None
 
 
 class Tiles(Point):
@@ -204,4 +203,4 @@ class Tiles(Point):
 
 def test_whole_number_goals_are_used_with_continuous_actions():
     agent = PrototypeLSPI(gym.wrappers.TimeLimit(Tiles(), 20), seed=0).learn(60)
-    assert goals_of(agent._learner.policy) is not None
+    assert agent._learner.state.fit.goal is not None

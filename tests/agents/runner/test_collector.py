@@ -16,7 +16,7 @@ from gymnasium.wrappers import (
 )
 
 from protorefine import PrototypeLSPI
-from protorefine.agents.learner import Learner
+from protorefine.learner.learner import Learner
 
 LENGTHS = (1, 2, 5)
 
@@ -202,7 +202,7 @@ def test_each_vector_env_is_read_in_its_own_mode(mode):
     assert len(data) == sum(copy.steps for copy in env.envs)
 
 
-def test_a_wild_observation_draws_one_warning_that_names_its_step():
+def test_an_outlier_draws_one_warning_that_names_its_step():
     def script(step):
         return [1 + 0.1 * np.sin(step), 1e6 if step in (57, 58) else np.cos(step)], 0.0
 
@@ -260,7 +260,8 @@ def test_a_mask_that_allows_nothing_is_an_error_only_while_the_episode_runs():
 
 
 @pytest.mark.parametrize(
-    ("owner", "method", "kept"), [(Counting, "step", 4), (Learner, "add", 5), (Learner, "fit", 9)]
+    ("owner", "method", "kept"),
+    [(Counting, "step", 4), (Learner, "add", 5), (Learner, "update", 9)],
 )
 def test_ctrl_c_leaves_the_agent_whole(owner, method, kept, monkeypatch, tmp_path):
     agent, original = PrototypeLSPI(Counting(), seed=0).learn(4), getattr(owner, method)

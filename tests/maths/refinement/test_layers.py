@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 from protorefine import FiniteMDP
-from protorefine.maths.linear.traces import eligibility_traces
+from protorefine.maths.linear.least_squares import eligibility_traces
 from protorefine.maths.mdp.sweeps import sweep_values
 from protorefine.maths.refinement import layers
 from protorefine.maths.refinement.cover import behaviour_distances, farthest_first, profiles
@@ -14,15 +14,15 @@ from protorefine.maths.refinement.cover import behaviour_distances, farthest_fir
 def random_mdp(seed, gamma, unit=1.0, states=40, actions=3):
     """Two successors a pair, some forbidden actions, and a sink as the last state."""
     rng = np.random.default_rng(seed)
-    chances = np.zeros((actions, states, states))
-    for row in chances.reshape(-1, states):
+    probabilities = np.zeros((actions, states, states))
+    for row in probabilities.reshape(-1, states):
         row[rng.choice(states, 2, replace=False)] = rng.dirichlet([1, 1])
     rewards, allowed = (
         unit * rng.normal(size=(states, actions)),
         rng.random((states, actions)) < 0.8,
     )
-    chances[:, -1], rewards[-1], allowed[:, 0] = np.eye(states)[-1], 0, True
-    return FiniteMDP(chances, rewards, gamma, allowed)
+    probabilities[:, -1], rewards[-1], allowed[:, 0] = np.eye(states)[-1], 0, True
+    return FiniteMDP(probabilities, rewards, gamma, allowed)
 
 
 def dense(mdp):

@@ -8,9 +8,10 @@ from gymnasium.wrappers import TransformReward
 
 from protorefine import PrototypeLSPI
 from protorefine.agents.runner.evaluation import run_episodes
+from protorefine.config import Counts
 from protorefine.data.samples import Layout, Samples
 from protorefine.experiments.compare.scoring import expected_return
-from protorefine.models.counts.model import suits_counting
+from protorefine.models.counts.model import CountModel
 from protorefine.models.counts.tally import Tally
 
 END = -1
@@ -33,12 +34,16 @@ def samples(rows, masks=None, next_masks=None):
     return Samples(states, actions, rewards[:, 0], reached, ended, never, never, masks, next_masks)
 
 
-def chances(model, state, action):
+def counted(data, spaces=None):
+    return CountModel.fit(spaces or layout(), data, Counts())
+
+
+def probabilities(model, state, action):
     """Of each next observation, and of END."""
-    steps = model.steps(np.array([[state]], float), np.array([[action]], float))
-    row = steps.kernel(len(model.observations) + 1).toarray()[0]
-    labels = [*model.observations[:, 0], END]
-    return {int(label): chance for label, chance in zip(labels, row, strict=True) if chance}
+    successors = model.successors(np.array([[state]], float), np.array([[action]], float))
+    labels = [*model.seen.observations[:, 0], END]
+    row = successors.kernel(len(labels)).toarray()[0]
+    return {int(label): share for label, share in zip(labels, row, strict=True) if share}
 
 
 def round_trips(outcomes):
@@ -48,12 +53,12 @@ def round_trips(outcomes):
 
 def test_counts_worked_by_hand():
     rows = [(5, 0, 1, 7), (7, 1, 2, 5), (5, 0, 3, 7), (7, 1, 4, 5), (5, 1, 6, END)]
-    model = Tally(layout(), samples(rows)).model()
-    assert model.observations.tolist() == [[5], [7]]
-    assert model.visits.tolist() == [2, 1, 0, 2]
-    assert model.rewards.tolist() == [2, 6, 0, 3]
-    assert model.own_steps.novelty.tolist() == [0, 0, 1, 0]
-    assert [chances(model, *pair) for pair in [(5, 0), (7, 1), (5, 1)]] == [
+    model = counted(samples(rows))
+    assert model.seen.observations.tolist() == [[5], [7]]
+    assert model.visits.ravel().tolist() == [2, 1, 0, 2]
+    assert model.all_successors.rewards.tolist() == [2, 6, 0, 3]
+    assert model.all_successors.novelty.tolist() == [0, 0, 1, 0]
+    assert [probabilities(model, *pair) for pair in [(5, 0), (7, 1), (5, 1)]] == [
         {7: 1},
         {5: 1},
         {END: 1},
@@ -61,48 +66,50 @@ def test_counts_worked_by_hand():
 
 
 def test_smoothing_evens_out_only_outcomes_that_look_equally_likely():
-    # 11 to 9 is well within the luck of a fair coin; 18 to 2 is not.
-    fair = Tally(layout(), round_trips([1, 2] * 9 + [1, 1])).model()
-    assert chances(fair, 0, 0)[1] == pytest.approx((11 + 64) / (20 + 2 * 64))
-    loaded = Tally(layout(), round_trips(([1] * 5 + [2] + [1] * 4) * 2)).model()
-    assert chances(loaded, 0, 0)[1] == pytest.approx((18 + 1) / (20 + 2))
+    # 11 to 9 is well within the sampling noise of a fair coin; 18 to 2 is not.
+    fair = counted(round_trips([1, 2] * 9 + [1, 1]))
+    assert probabilities(fair, 0, 0)[1] == pytest.approx((11 + 64) / (20 + 2 * 64))
+    loaded = counted(round_trips(([1] * 5 + [2] + [1] * 4) * 2))
+    assert probabilities(loaded, 0, 0)[1] == pytest.approx((18 + 1) / (20 + 2))
 
 
-def test_a_reward_is_weighed_by_the_chance_of_its_outcome():
+def test_a_reward_is_weighed_by_the_probability_of_its_outcome():
     rows = [(0, 0, 10, END), (0, 0, 0, 0), (0, 0, 20, END), (0, 0, 0, 0), (0, 0, 0, 0)]
-    model = Tally(layout(), samples(rows)).model()
-    assert model.rewards[0] == pytest.approx(15 * chances(model, 0, 0)[END])
+    model = counted(samples(rows))
+    assert model.all_successors.rewards[0] == pytest.approx(15 * probabilities(model, 0, 0)[END])
 
 
 def test_outcomes_that_come_in_runs_are_forgotten():
-    tally = Tally(layout(), round_trips([1] * 30 + [2] * 30 + [1] * 5))
+    model = counted(round_trips([1] * 30 + [2] * 30 + [1] * 5))
     weights = 0.8 ** np.arange(65)  # the latest first
-    model, chance = tally.model(), weights[5:35].sum() / weights.sum()
-    assert chances(model, 0, 0)[2] == pytest.approx(chance)
+    probability = weights[5:35].sum() / weights.sum()
+    assert probabilities(model, 0, 0)[2] == pytest.approx(probability)
     # Only the pair with mixed outcomes is at risk.
-    assert model.risks == pytest.approx([0.2 * 2 * chance * (1 - chance), 0, 0, 0, 0, 0])
+    assert model.all_successors.risks == pytest.approx(
+        [0.2 * 2 * probability * (1 - probability), 0, 0, 0, 0, 0]
+    )
 
 
 def test_a_sorted_table_is_not_taken_for_runs():
-    model = Tally(layout(), samples([(0, 0, 0, 1)] * 30 + [(0, 0, 0, 2)] * 30)).model()
-    assert chances(model, 0, 0) == {1: 0.5, 2: 0.5}
+    model = counted(samples([(0, 0, 0, 1)] * 30 + [(0, 0, 0, 2)] * 30))
+    assert probabilities(model, 0, 0) == {1: 0.5, 2: 0.5}
 
 
-def test_chances_approach_a_toy_text_table():
+def test_probabilities_approach_a_toy_text_table():
     env, rng, rows = gym.make("FrozenLake-v1", success_rate=0.6), np.random.default_rng(0), []
     state, _ = env.reset(seed=0)
     for action in rng.integers(4, size=10_000).tolist():
         reached, reward, ended, cut, _ = env.step(action)
         rows.append((state, action, reward, END if ended else reached))
         state = env.reset()[0] if ended or cut else reached
-    model = Tally(layout(n_actions=4), samples(rows)).model()
-    assert not model.risks.any() and len(model.observations) == 11
-    for (row, action), visits in np.ndenumerate(model.visits.reshape(-1, 4)):
-        state = int(model.observations[row, 0])
-        errors = chances(model, state, action)
-        for chance, reached, _, ended in env.unwrapped.P[state][action]:
+    model = counted(samples(rows), layout(n_actions=4))
+    assert not model.all_successors.risks.any() and len(model.seen.observations) == 11
+    for (row, action), visits in np.ndenumerate(model.visits):
+        state = int(model.seen.observations[row, 0])
+        errors = probabilities(model, state, action)
+        for probability, reached, _, ended in env.unwrapped.P[state][action]:
             label = END if ended else reached
-            errors[label] = errors.get(label, 0) - chance
+            errors[label] = errors.get(label, 0) - probability
         # Four standard errors, each at most 0.5 / √n.
         assert max(map(abs, errors.values())) < 2 / np.sqrt(visits)
 
@@ -110,7 +117,7 @@ def test_chances_approach_a_toy_text_table():
 def test_adding_row_by_row_counts_as_adding_at_once():
     rng = np.random.default_rng(0)
     data = samples(rng.integers([0, 0, -3, END], [40, 2, 3, 5], (300, 4)))
-    whole, grown = Tally(layout(), data), Tally(layout(), data[:0])
+    whole, grown = Tally(layout(), data, Counts()), Tally(layout(), data[:0], Counts())
     for row in range(len(data)):
         grown.add(data[row : row + 1])
     assert whole.states == grown.states
@@ -120,30 +127,14 @@ def test_adding_row_by_row_counts_as_adding_at_once():
 def test_a_mask_that_forbids_wins_over_one_that_allows_all():
     rows = [(0, 0, 0, 1), (1, 1, 0, 0), (0, 0, 0, 2), (2, 0, 0, END)]
     masks, next_masks = [[1, 0], [0, 1], [1, 1], [1, 1]], [[1, 1], [1, 1], [0, 0], [0, 1]]
-    model = Tally(layout(), samples(rows, masks, next_masks)).model()
+    model = counted(samples(rows, masks, next_masks))
     assert model.allowed.tolist() == [[True, False], [False, True], [True, True]]
 
 
 def test_an_unseen_observation_is_read_as_the_nearest_seen():
-    model = Tally(layout(categorical=False), samples([(0, 0, 1, 10), (10, 0, 2, 0)])).model()
-    assert model.locate(np.array([[-0.0], [3.0], [8.0]])).tolist() == [0, 0, 1]
+    model = counted(samples([(0, 0, 1, 10), (10, 0, 2, 0)]), layout(categorical=False))
+    assert model.seen.locate(np.array([[-0.0], [3.0], [8.0]])).tolist() == [0, 0, 1]
     assert [model.novelty(np.array([x])) for x in (-0.0, 3.0, 10.0)] == [0, 1, 0]
-
-
-def test_only_observations_that_recur_are_counted():
-    numbers = layout(size=2, categorical=False, discrete=False)
-    points = np.random.default_rng(0).normal(size=(200, 2))
-    assert not suits_counting(numbers, points, 4000)
-    assert suits_counting(numbers, points[np.arange(200) % 20], 4000)
-    assert not suits_counting(numbers, points[np.arange(200) % 20], 16)
-    assert suits_counting(layout(), np.arange(99.0)[:, None], 16)
-
-
-def test_real_numbers_must_recur_across_episodes_to_be_counted():
-    numbers = layout(size=2, categorical=False, discrete=False)
-    points, steps = np.random.default_rng(0).normal(size=(20, 2)), np.arange(200)
-    assert not suits_counting(numbers, points[steps // 10], 4000, starts=steps % 10 == 0)
-    assert suits_counting(numbers, points[steps % 20], 4000, starts=steps % 10 == 0)
 
 
 def training_return(agent, episodes):

@@ -1,7 +1,5 @@
 """Agents fitted to logs of small continuous tasks whose answers are known."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
@@ -9,10 +7,9 @@ from scipy.linalg import solve_discrete_are
 from scipy.stats import ortho_group
 
 from protorefine import PrototypeLSPI, Transitions
-from protorefine.agents.learner import Learner
-from protorefine.control.lookahead import lookahead_values
-from protorefine.control.rollouts import Simulator
-from protorefine.control.tuning import Tuning
+from protorefine.config import Planner
+from protorefine.control.rollouts import imagine
+from protorefine.models.pessimism import Simulator
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -30,39 +27,37 @@ def fitted(before, actions, rewards, after, ended=None, masks=(), gamma=0.9, **s
         gamma=gamma,
         model="kernel",
         seed=0,
-        **settings,
+        # The plan itself is tested here, and not how far a log lets the agent follow it.
+        **{"offline.guard": False, **settings},
     )
-    # The plan itself is tested here, and not how far a log lets the agent follow it.
-    with mock.patch.object(Learner, "_from_log", False):
-        return agent.fit(Transitions(before, actions, rewards, after, ended, None, *masks))
+    return agent.fit(Transitions(before, actions, rewards, after, ended, None, *masks))
 
 
-def policy_of(agent):
-    return agent._learner.policy
+def fit_of(agent):
+    return agent._learner.state.fit
 
 
 def drawn(agent, action, rng):
     """The next observations of one imagined step from each sample."""
-    model, seen = policy_of(agent).model, agent.transitions().observations
-    step = model.draw(model.coordinates(seen), np.full((len(seen), 1), action), rng)
-    return model.observations(step.next_points)
+    model, seen = fit_of(agent).model, agent.transitions().observations
+    step = model.step(model.normaliser(seen), np.full((len(seen), 1), action), rng)
+    return model.observations(step.next_states)
 
 
 def constant(agent, *outputs):
     """The agent's linear policy, with weights that give the same outputs everywhere."""
-    linear = policy_of(agent).linear
+    linear = fit_of(agent).policy
     return linear._replace(weights=np.outer(linear.constant, outputs))
 
 
-def imagined(agent, outputs, observations, rng, **tuning):
-    policy, linear = policy_of(agent), constant(agent, *outputs)
-    simulator = Simulator(policy.model, policy.bounds, Tuning(**tuning))
-    points = policy.model.coordinates(observations)
-    return simulator.imagine(linear.basis, linear.weights, points, rng)
+def imagined(agent, outputs, observations, rng, **planner):
+    fit, linear = fit_of(agent), constant(agent, *outputs)
+    simulator, states = Simulator(fit.model, fit.plan.objective), fit.model.normaliser(observations)
+    return imagine(simulator, linear.basis, linear.weights, states, Planner(**planner), rng)
 
 
 def line(rng, count=600):
-    """Places in [-1, 1], actions, and where those lead: 0.2 to the left or to the right."""
+    """States in [-1, 1], actions, and where those lead: 0.2 to the left or to the right."""
     before, actions = rng.uniform(-1, 1, (count, 1)), rng.integers(2, size=count)
     return before, actions, before + 0.4 * actions[:, None] - 0.2
 
@@ -71,41 +66,43 @@ def test_success_and_failure_are_told_apart(rng):
     before, actions, after = line(rng)
     ended = np.abs(after[:, 0]) > 1
     agent = fitted(before, actions, 10 * np.sign(after[:, 0]) * ended, after, ended)
-    places, steps_left = np.array([[-0.9], [-0.1], [0.5], [0.9]]), np.array([9, 5, 2, 0])
-    assert agent.q_values(places)[:, 1] == pytest.approx(10 * 0.9**steps_left, abs=1)
-    assert agent.q_values(places[0])[0] == pytest.approx(-10, abs=1)
+    states, steps_left = np.array([[-0.9], [-0.1], [0.5], [0.9]]), np.array([9, 5, 2, 0])
+    assert agent.q_values(states)[:, 1] == pytest.approx(10 * 0.9**steps_left, abs=1)
+    assert agent.q_values(states[0])[0] == pytest.approx(-10, abs=1)
 
 
-def test_a_chance_ending_shortens_the_horizon(rng):
+def test_a_random_termination_shortens_the_horizon(rng):
     before, actions, after = line(rng, 1500)
     agent = fitted(before, actions, np.ones(1500), 0.8 * after, rng.random(1500) < 0.3)
     assert np.median(agent.q_values(before)) == pytest.approx(1 / (1 - 0.9 * 0.7), rel=0.25)
 
 
-def test_a_few_outliers_do_not_bend_the_motion(rng):
+def test_a_few_outliers_do_not_bend_the_dynamics(rng):
     before, actions, after = line(rng)
     outliers = 2.0 * (rng.random((600, 1)) < 0.04)
-    model = policy_of(fitted(before, actions, -before[:, 0], after + outliers)).model
-    forecast = model.forecast(model.coordinates(before), actions[:, None])
-    misses = model.observations(forecast.next_points) - after
-    assert np.median(np.abs(misses)) < 0.1 * outliers.mean()
+    model = fit_of(fitted(before, actions, -before[:, 0], after + outliers)).model
+    step = model.step(model.normaliser(before), actions[:, None])
+    residuals = model.observations(step.next_states) - after
+    assert np.median(np.abs(residuals)) < 0.1 * outliers.mean()
 
 
-def gamble(rng, sign):
-    """Action 0 leads to 0.4, and action 1 to -1 or 1, whose mean is 0. A place x pays sign · x²."""
+def heteroscedastic(rng, sign):
+    """Action 0 leads to 0.4, and action 1 to -1 or 1, whose mean is 0. A state x pays sign · x²."""
     before, actions = rng.uniform(-1.1, 1.1, (1000, 1)), rng.integers(2, size=1000)
     after = np.where(actions, rng.choice([-1, 1], 1000), 0.4)[:, None]
     return fitted(before, actions, sign * before[:, 0] ** 2, after)
 
 
 @pytest.mark.parametrize(("sign", "best"), [(-1, 0), (1, 1)])
-def test_a_gamble_is_judged_by_its_outcomes_and_not_by_their_mean(sign, best, rng):
-    choices = [gamble(rng, sign).predict(np.linspace(-1, 1, 41)[:, None])[0] for _ in range(3)]
+def test_a_noisy_action_is_judged_by_its_outcomes_and_not_by_their_mean(sign, best, rng):
+    choices = [
+        heteroscedastic(rng, sign).predict(np.linspace(-1, 1, 41)[:, None])[0] for _ in range(3)
+    ]
     assert np.median(np.mean(np.equal(choices, best), axis=1)) > 0.8
 
 
 def test_imagined_steps_have_the_noise_of_their_own_action(rng):
-    agent = gamble(rng, -1)
+    agent = heteroscedastic(rng, -1)
     safe, risky = drawn(agent, 0, rng), drawn(agent, 1, rng)
     assert np.abs(safe - 0.4).mean() < 0.1 and np.abs(np.abs(risky) - 1).mean() < 0.25
 
@@ -125,7 +122,7 @@ def with_noise(rng, rotation, **settings):
 @pytest.mark.parametrize("rotation", [np.eye(6), ortho_group.rvs(6, random_state=0)])
 def test_the_metric_drops_noise_however_it_is_rotated(rotation, rng):
     agent = with_noise(rng, rotation)
-    embed = policy_of(agent).model.embed
+    embed = fit_of(agent).model.embed
     lengths = np.linalg.norm(embed(rotation) - embed(np.zeros((1, 6))), axis=1)
     assert lengths[1:].max() < 0.2 * lengths[0]
     assert agent.relevance.argmax() == np.abs(rotation[0]).argmax()
@@ -161,25 +158,27 @@ def riccati():
 
 
 def test_actions_and_a_given_policys_value_approach_the_riccati_solution(regulator):
-    places, (cost, gain) = np.linspace(-0.8, 0.8, 17)[:, None], riccati()
-    assert np.abs(regulator.predict(places)[0] + gain * places).mean() < 0.2
-    values = regulator.policy_value(lambda place: np.clip(-gain * place, -1, 1), places)
-    assert values == pytest.approx(-cost * places[:, 0] ** 2, abs=0.15)
+    states, (cost, gain) = np.linspace(-0.8, 0.8, 17)[:, None], riccati()
+    assert np.abs(regulator.predict(states)[0] + gain * states).mean() < 0.2
+    values = regulator.policy_value(lambda state: np.clip(-gain * state, -1, 1), states)
+    assert values == pytest.approx(-cost * states[:, 0] ** 2, abs=0.15)
 
 
 def test_a_rollout_earns_what_its_actor_would(regulator, rng):
     # With u = 0 the state stays put, and the last one is worth -3.
-    rollouts = imagined(regulator, (-3, 0), np.array([[0.7]]), rng, length=10, noise=0, decay=1)
+    rollouts = imagined(
+        regulator, (-3, 0), np.array([[0.7]]), rng, horizon=10, action_noise=0, trace_decay=1
+    )
     expected = -0.49 * (1 - 0.9**10) / 0.1 - 3 * 0.9**10
     assert rollouts.returns[0] == pytest.approx(expected, rel=0.05)
 
 
 def test_the_linear_actor_alone_comes_near_the_riccati_cost(regulator):
-    places, policy = np.linspace(-0.8, 0.8, 16)[:, None], regulator.linear_policy()
-    least, paid = riccati()[0] * (places**2).sum(), 0
+    states, policy = np.linspace(-0.8, 0.8, 16)[:, None], regulator.linear_policy()
+    least, paid = riccati()[0] * (states**2).sum(), 0
     for time in range(40):
-        actions = policy.predict(places)[0]
-        paid, places = paid + 0.9**time * (places**2 + actions**2).sum(), places + actions / 2
+        actions = policy.predict(states)[0]
+        paid, states = paid + 0.9**time * (states**2 + actions**2).sum(), states + actions / 2
     assert least <= paid < 1.6 * least  # typically 1.2; doing nothing costs 4
 
 
@@ -197,7 +196,7 @@ def test_imagined_episodes_obey_masks(rng):
     actions = rng.integers(2, size=600) * masks[:, 1]
     agent = fitted(before, actions, 1.0 * actions, 0.8 * before, masks=(masks, masks))
     greedy, at_random = (
-        imagined(agent, (0, 0, 1), before, rng, length=1, epsilon=epsilon).returns[0]
+        imagined(agent, (0, 0, 1), before, rng, horizon=1, epsilon=epsilon).returns[0]
         for epsilon in (0, 1)
     )
     left, right = before[:, 0] < -0.1, before[:, 0] > 0.1
@@ -235,7 +234,7 @@ def test_a_deterministic_log_supports_only_its_own_choices(rng):
 
 @pytest.fixture(scope="module")
 def latch():
-    """A flag that comes on right of 0.7 and stays on. It reverses what the actions do."""
+    """A binary variable that comes on right of 0.7 and stays on. It reverses the actions."""
     rng = np.random.default_rng(0)
     before, actions, after = line(rng, 1500)
     on = rng.random((1500, 1)) < 0.3
@@ -244,48 +243,47 @@ def latch():
     return fitted(observed[0], actions, -(after[:, 0] ** 2), observed[1])
 
 
-def test_a_switch_flips_at_its_boundary_and_each_side_has_its_own_motion(latch):
-    model = policy_of(latch).model
+def test_a_binary_variable_flips_at_its_boundary_and_each_side_has_its_own_dynamics(latch):
+    model = fit_of(latch).model
     before = np.array([[0.0, 0], [0.4, 0], [0.6, 0], [0.0, 1], [0.6, 1]])
-    forecast = model.forecast(model.coordinates(before), np.ones((5, 1)))
+    step = model.step(model.normaliser(before), np.ones((5, 1)))
     after = np.array([[0.2, 0], [0.6, 0], [0.8, 1], [-0.2, 1], [0.4, 1]])
-    assert model.observations(forecast.next_points) == pytest.approx(after, abs=0.02)
+    assert model.observations(step.next_states) == pytest.approx(after, abs=0.02)
 
 
-def test_an_imagined_switch_is_on_or_off(latch, rng):
-    flags = drawn(latch, 1, rng)[:, 1]
-    assert np.unique(flags.round(9)).tolist() == [0, 1]
+def test_an_imagined_binary_variable_is_on_or_off(latch, rng):
+    binary = drawn(latch, 1, rng)[:, 1]
+    assert np.unique(binary.round(9)).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("steps", [1, 2, 5])
 def test_lookahead_averages_the_returns_of_each_depth(steps, regulator):
     # The value is -3 everywhere, and the actor's u = 0 stays put for a cost of x².
-    model, linear = policy_of(regulator).model, constant(regulator, -3, 0)
-    point = model.coordinates(np.array([[0.3]]))
-    q_values = lookahead_values(model, linear, point, model.actions.grid[None], steps)
-    pushes, discounts = model.actions.grid, 0.9 ** np.arange(1, steps + 1)
+    fit, linear = fit_of(regulator), constant(regulator, -3, 0)
+    q_values = fit.lookahead(linear, steps).q_values(np.array([[0.3]]))
+    pushes, discounts = fit.action_grid, 0.9 ** np.arange(1, steps + 1)
     later = (0.3 + pushes / 2) ** 2 * (0.9 - discounts) / 0.1
     returns = -(0.09 + pushes**2) - later - 3 * discounts
     assert q_values[0] == pytest.approx(returns.mean(axis=1), abs=0.02)
 
 
-def test_imagined_steps_past_the_samples_range_are_feared(rng):
+def test_imagined_steps_past_the_samples_range_are_penalised(rng):
     before, actions, after = line(rng)
-    agent, places = fitted(before, actions, np.ones(600), after), np.array([[0.5], [0.99]])
-    inside, outside = imagined(agent, (0, 0, 1), places, rng, epsilon=0).discounts[0]
+    agent, states = fitted(before, actions, np.ones(600), after), np.array([[0.5], [0.99]])
+    inside, outside = imagined(agent, (0, 0, 1), states, rng, epsilon=0).discounts[0]
     assert inside == pytest.approx(0.9, abs=1e-3) and outside < 0.895
 
 
 @pytest.mark.parametrize("lookahead", [0, 1, 6])
-def test_a_small_chance_of_a_costly_latch_is_feared(lookahead, rng):
+def test_a_small_probability_of_a_costly_latch_is_avoided(lookahead, rng):
     """Action 1 pays 1, and one time in five sets a latch worth -6 / 0.3: its Q is -1.8, not 0."""
-    place, latched = rng.uniform(-1, 1, (1500, 2)), rng.random(1500) < 0.3
+    state, latched = rng.uniform(-1, 1, (1500, 2)), rng.random(1500) < 0.3
     actions = rng.integers(2, size=1500)
-    moved = 0.9 * place + 0.3 * rng.normal(size=place.shape)
+    moved = 0.9 * state + 0.3 * rng.normal(size=state.shape)
     after = np.c_[moved, latched | ((actions == 1) & (rng.random(1500) < 0.2))]
     rewards = np.where(latched, -6.0, actions)
-    agent = fitted(np.c_[place, latched], actions, rewards, after, gamma=0.7, lookahead=lookahead)
-    q_values = agent.q_values(np.c_[place[:200], np.zeros(200)])
+    agent = fitted(np.c_[state, latched], actions, rewards, after, gamma=0.7, lookahead=lookahead)
+    q_values = agent.q_values(np.c_[state[:200], np.zeros(200)])
     assert q_values.argmax(axis=1).mean() < 0.2
 
 
@@ -294,16 +292,16 @@ def test_values_count_on_no_forbidden_action_ahead(rng):
     before = rng.uniform(-1, 1, 800)
     actions = (rng.random((800, 3)) * np.c_[np.ones((800, 2)), before > 0.8]).argmax(axis=1)
     after = np.where(actions == 2, before, 0.9 * before + 0.2 * actions - 0.1)
-    masks = [np.c_[np.ones((800, 2), bool), place > 0.8] for place in (before, after)]
+    masks = [np.c_[np.ones((800, 2), bool), state > 0.8] for state in (before, after)]
     rewards = 2.0 * (actions == 2) - 0.3 * before
     agent = fitted(before[:, None], actions, rewards, after[:, None], masks=masks, gamma=0.7)
     # Going left for ever passes -1 + 0.8 × 0.9ᵗ; the prize, 18 steps away, is worth under 0.02.
     assert agent.q_values([-0.2])[0] == pytest.approx(0.3 * (1 / 0.3 - 0.8 / 0.37), abs=0.1)
 
 
-def test_the_luck_of_nearby_samples_is_not_imagined_again(rng):
+def test_the_sampling_noise_of_nearby_samples_is_not_imagined_again(rng):
     before, actions, after = line(rng)
     agent = fitted(before, actions, after[:, 0] + rng.normal(size=len(after)), after)
-    model = policy_of(agent).model
-    paid = model.draw(model.coordinates(before), np.ones((len(before), 1)), rng).rewards
+    model = fit_of(agent).model
+    paid = model.step(model.normaliser(before), np.ones((len(before), 1)), rng).rewards
     assert (paid - before[:, 0]).std() < 0.2  # the mean of eight samples' noise would give 0.35

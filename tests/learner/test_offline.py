@@ -1,4 +1,4 @@
-"""A policy fitted to a log keeps to its logger, except where the log shows better."""
+"""A policy fitted to a log keeps to its behaviour policy, except where the log shows better."""
 
 import runpy
 from functools import cache
@@ -98,7 +98,7 @@ def test_a_rule_that_is_not_linear_is_followed():
     np.testing.assert_allclose(agent.predict(NEW)[0], np.sin(5 * NEW), atol=0.05)
 
 
-def test_masks_do_not_pass_for_the_loggers_noise():
+def test_masks_do_not_pass_for_behaviour_noise():
     rng = np.random.default_rng(0)
     x, free = rng.uniform(-1, 1, (200, 1)), rng.random(200) < 0.7
     masks = np.column_stack([np.ones(200, bool), free])
@@ -108,7 +108,7 @@ def test_masks_do_not_pass_for_the_loggers_noise():
 
 @pytest.mark.parametrize("model", ["kernel", "counts"])
 @pytest.mark.parametrize("advantage", [-0.2, 2])
-def test_a_rare_action_is_taken_for_its_merit_and_not_for_its_luck(model, advantage):
+def test_a_rare_action_is_taken_for_its_merit_and_not_for_sampling_noise(model, advantage):
     rng = np.random.default_rng(0)
     x, rare = rng.integers(30, size=(600, 1)) / 30, rng.random(600) < 0.15
     data = one_step(x, 1 * rare, rng.normal(advantage * rare))
@@ -164,7 +164,7 @@ class Drift(gym.Env):
         return self.x, -(self.x[0] ** 2), False, False, {}
 
 
-def test_the_agents_own_samples_free_it_from_the_logger(tmp_path):
+def test_the_agents_own_samples_free_it_from_the_behaviour_policy(tmp_path):
     of_sluggish(0).save(tmp_path / "agent")
     agent = PrototypeLSPI.load(tmp_path / "agent", gym.wrappers.TimeLimit(Drift(), LENGTH))
     assert agent.learn(30 * LENGTH).last_fit.log is None  # as many as the log has
@@ -173,7 +173,7 @@ def test_the_agents_own_samples_free_it_from_the_logger(tmp_path):
     assert true_return(lambda x: agent.predict(x)[0]) > 1.2 * best
 
 
-def test_a_random_loggers_chance_habits_are_not_kept():
+def test_a_random_behaviour_policys_accidental_preferences_are_not_kept():
     # Each state is seen with each of four actions, one of them thrice. Only the best is paid.
     x, actions = np.arange(40).repeat(6)[:, None] / 40, np.tile([0, 0, 0, 1, 2, 3], 40)
     data = one_step(x, actions, 1.0 * (actions == 3))
@@ -181,11 +181,11 @@ def test_a_random_loggers_chance_habits_are_not_kept():
     assert (agent.predict(x)[0] == 3).all()
 
 
-def test_one_busy_state_of_random_actions_does_not_make_the_logger_random():
+def test_one_busy_state_of_random_actions_does_not_make_the_behaviour_random():
     rng = np.random.default_rng(0)
     states = rng.permutation(np.append(np.zeros(3000, int), rng.integers(1, 21, 2000)))
-    strays = (states == 0) | (rng.random(5000) < 0.1)
-    actions = strays * rng.integers(4, size=5000)
+    at_random = (states == 0) | (rng.random(5000) < 0.1)
+    actions = at_random * rng.integers(4, size=5000)
     rewards = (states > 0) * (0.3 * (actions == 0) + rng.normal(size=5000))
     agent = fitted(one_step(states, actions, rewards), Discrete(21), Discrete(4))
     assert not agent.predict(np.arange(1, 21))[0].any()

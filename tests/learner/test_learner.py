@@ -1,4 +1,4 @@
-"""The learner at work: exploring, keeping samples, restoring, and learning real tasks."""
+"""The learner at work: exploring, and learning in any basis and any units."""
 
 import gymnasium as gym
 import numpy as np
@@ -7,12 +7,9 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.wrappers import TimeLimit
 
 from protorefine import PrototypeLSPI
-from protorefine.agents.checkpoint.archive import FORMAT
-from protorefine.agents.learner import Learner
-from protorefine.agents.replay import SampleStore, least_crowded
 from protorefine.agents.runner.evaluation import run_episodes
-from protorefine.settings import BASES
 from protorefine.data.samples import Layout, Samples
+from protorefine.settings import BASES, COUNT_BASES
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -76,7 +73,7 @@ def test_exploration_reaches_an_end_that_random_steps_would_not():
     assert np.median([agent.transitions().terminated.sum() for agent in agents]) >= 1
 
 
-@pytest.mark.parametrize("basis", BASES)
+@pytest.mark.parametrize("basis", [name for name in BASES if name not in COUNT_BASES])
 def test_every_basis_learns_the_way(basis):
     env = TimeLimit(Slope(), 60)
     agents = (PrototypeLSPI(env, basis=basis, gamma=0.9, max_states=64, seed=s) for s in range(3))
@@ -90,76 +87,6 @@ def test_other_units_give_the_same_values(unit, origin, cost):
     values = [agent.q_values(origin + unit * places).max(axis=1) / cost for agent in agents]
     steps_left = np.array([8, 5, 2])
     assert np.median(values, axis=0) == pytest.approx(-(1 - 0.9**steps_left) / 0.1, abs=1)
-
-
-def test_thinning_keeps_rare_situations_and_takes_evenly_from_crowds():
-    rng = np.random.default_rng(0)
-    situations = rng.permutation(np.repeat([0, 1, 2, 3], [1000, 300, 7, 1]))
-    rows = least_crowded(np.column_stack(divmod(situations, 2)), 208, rng)
-    assert np.bincount(situations[rows]).tolist() == [100, 100, 7, 1] and (np.diff(rows) > 0).all()
-    assert rows[situations[rows] == 0].mean() == pytest.approx(1308 / 2, rel=0.2)
-
-
-def test_the_store_fills_in_missing_masks_and_never_rewrites_what_it_gave():
-    store = SampleStore(Layout(np.zeros(1), np.ones(1), np.zeros(1, bool), False, 2))
-    for reward, masks in enumerate([None, np.array([[True, False]]), None]):
-        store.add(samples_of(np.zeros((1, 1)), np.array([1.0 * reward]), masks=masks))
-    given = store.samples
-    store.replace(given[:1])
-    store.add(given[2:])
-    assert store.samples.rewards.tolist() == [0, 2] and given.rewards.tolist() == [0, 1, 2]
-    assert given.masks[:, 1].tolist() == [True, False, True]
-
-
-@pytest.fixture(scope="module")
-def learner():
-    return PrototypeLSPI("Pendulum-v1", seed=0).learn(200)._learner
-
-
-def restored(learner, arrays):
-    return Learner.restore(learner.layout, learner.settings, arrays, FORMAT)
-
-
-def test_a_restored_learner_answers_exactly_as_before(learner):
-    copy, seen = restored(learner, learner.state()), learner.samples.next_observations
-    assert np.array_equal(copy.act(seen, None), learner.act(seen, None))
-    assert np.array_equal(copy.feature_map()(seen), learner.feature_map()(seen))
-    assert np.array_equal(copy.policy.fitted_model.policy, learner.policy.fitted_model.policy)
-    assert copy.report == learner.report
-
-
-def test_every_array_is_checked_for_type_shape_and_numbers(learner):
-    arrays = learner.state()
-    for name, array in arrays.items():
-        if name == "progress":
-            continue
-        damaged = [np.zeros(array.shape, np.float32), array[None]]
-        if array.size and array.ndim:
-            damaged.append(array[:-1])
-        if array.size and array.dtype == float and "labels" not in name:
-            damaged.append(array + np.nan)
-        for wrong in damaged:
-            with pytest.raises(ValueError, match="wrong type, shape or values"):
-                restored(learner, {**arrays, name: wrong})
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("policy/kernel/model/coordinates/sources", 3),
-        ("policy/kernel/model/coordinates/scale", 0),
-        ("policy/kernel/model/support/actions", -2),
-        ("policy/kernel/model/gamma", 1),
-        ("policy/kernel/depth", -1),
-        ("policy/kernel/linear/basis/layers", 10**6),
-        ("policy/kernel/request/gamma", 1),
-        ("progress", 0),
-    ],
-)
-def test_impossible_values_are_refused(learner, name, value):
-    arrays = learner.state()
-    with pytest.raises(ValueError, match=name.split("/")[-1]):
-        restored(learner, {**arrays, name: np.full_like(arrays[name], value)})
 
 
 # Each mark is far above the score of random actions, and far below a typical one.

@@ -1,9 +1,12 @@
 """The explorer's random actions."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
-from protorefine.agents.exploration.random import Habits, HeldActions
+from protorefine.config import Exploration
 from protorefine.data.samples import Layout
+from protorefine.learner.exploration import NoisyExplorer
 from protorefine.models.actions import Actions
 
 THREE = Actions(Layout(np.zeros(1), np.ones(1), np.zeros(1, bool), False, 3))
@@ -11,15 +14,12 @@ THREE = Actions(Layout(np.zeros(1), np.ones(1), np.zeros(1, bool), False, 3))
 
 def held_at(speed, masks=lambda step: None, steps=2000):
     """(steps, 50) actions of as many envs that move at one speed; -1 where none is held."""
-    rng, holder, taken = (
-        np.random.default_rng(0),
-        HeldActions(THREE, Habits(0, 0.05, 0.2), 50, 1),
-        [],
-    )
-    for step in range(steps):
-        following, held = holder.step(np.full((50, 1), speed * step), masks(step), rng)
-        taken.append(np.where(following, held[:, 0], -1))
-    return np.array(taken)
+    policy = SimpleNamespace(actions=THREE, act=lambda seen, _: np.full((len(seen), 1), -1))
+    fit = SimpleNamespace(policy=policy, newest=policy, embed=lambda seen: seen)
+    config = Exploration(random_share=0.05, hold_distance=0.2, hold_steps=80, lookahead=0)
+    rng, explorer = np.random.default_rng(0), NoisyExplorer(fit, config)
+    taken = [explorer.act(np.full((50, 1), speed * t), masks(t), rng) for t in range(steps)]
+    return np.array(taken)[..., 0]
 
 
 def test_a_hold_lasts_until_the_state_has_moved():

@@ -1,10 +1,10 @@
-"""The value that a plan fears when it leaves the data."""
+"""The pessimistic value, which a plan is paid when it leaves the samples."""
 
 import numpy as np
 import pytest
 
-from protorefine.control.rollouts import Bounds
 from protorefine.data.samples import Samples
+from protorefine.models.pessimism import Objective
 
 
 def episode(rewards, ends=False, starts=True):
@@ -15,7 +15,7 @@ def episode(rewards, ends=False, starts=True):
 
 
 @pytest.mark.parametrize(
-    ("samples", "floor"),
+    ("samples", "value"),
     [
         (episode([1, 3, 5]), 10),
         (episode([1, 30, 50]), 10),  # a better policy has more to lose
@@ -26,5 +26,5 @@ def episode(rewards, ends=False, starts=True):
         (episode([4], ends=True), 4),
     ],
 )
-def test_the_floor_is_the_worst_of_an_ending_the_usual_pay_and_the_first(samples, floor):
-    assert Bounds.of(samples, 0.9).floor == pytest.approx(floor)
+def test_it_is_the_worst_of_a_termination_the_usual_reward_and_the_first(samples, value):
+    assert Objective.of(samples, 0.9).pessimistic == pytest.approx(value)

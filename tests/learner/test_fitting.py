@@ -8,10 +8,10 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from protorefine import PrototypeLSPI, Transitions
-from protorefine.settings import BASES
 from protorefine.control import planning
-from protorefine.models.choice import Choice
+from protorefine.learner.selection import Selection
 from protorefine.models.kernel import fit as kernel_fit
+from protorefine.settings import BASES, COUNT_BASES
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 PLANE, PUSH = Box(-np.inf, np.inf, (2,), np.float64), Box(-1, 1, (1,), np.float64)
@@ -77,23 +77,25 @@ def test_counts_yield_to_the_kernel_model_past_max_states_and_the_file_remembers
     agent = offline(MultiDiscrete([9, 9]), Discrete(2), max_states=16).fit(hops(4))
     assert agent.model_kind == "counts" and agent.fit(hops(40)).model_kind == "kernel"
     agent.save(tmp_path / "agent")
-    assert PrototypeLSPI.load(tmp_path / "agent")._learner._choice == Choice("kernel", 0, True)
+    assert PrototypeLSPI.load(tmp_path / "agent")._learner.state.selection == Selection(
+        "kernel", 0, True
+    )
 
 
 @pytest.mark.parametrize(("smooth", "kind"), [(True, "kernel"), (False, "counts")])
 def test_real_numbers_that_recur_are_counted_only_if_counts_predict_better(smooth, kind):
     rng = np.random.default_rng(0)
-    places = rng.uniform(-1, 1, (60, 2))
+    states = rng.uniform(-1, 1, (60, 2))
     rows, actions = rng.integers(60, size=600), rng.integers(8 if smooth else 2, size=600)
     if smooth:  # many pairs are seen only once, and counts cannot guess the others
-        after = 0.8 * places[rows] + 0.05 * actions[:, None]
+        after = 0.8 * states[rows] + 0.05 * actions[:, None]
     else:
-        after = places[rng.integers(60, size=(60, 2))[rows, actions]]
-    data = Transitions(places[rows], actions, after[:, 0], after, np.zeros(600, bool))
+        after = states[rng.integers(60, size=(60, 2))[rows, actions]]
+    data = Transitions(states[rows], actions, after[:, 0], after, np.zeros(600, bool))
     assert offline(action_space=Discrete(actions.max() + 1), gamma=0.5).fit(data).model_kind == kind
 
 
-@pytest.mark.parametrize("basis", BASES)
+@pytest.mark.parametrize("basis", [name for name in BASES if name not in COUNT_BASES])
 def test_every_basis_answers_every_question_on_continuous_states(basis, tmp_path):
     agent = offline(
         basis=basis,
@@ -161,7 +163,7 @@ def spoil_model(monkeypatch):
     fit = kernel_fit.fit_dynamics
 
     def spoiled(*given):
-        (dynamics := fit(*given)).usual.motion.weights[:] = np.nan
+        (dynamics := fit(*given)).weights[:] = np.nan
         return dynamics
 
     monkeypatch.setattr(kernel_fit, "fit_dynamics", spoiled)

@@ -1,20 +1,20 @@
-"""Where the curious plan leads."""
+"""Where the optimistic plan leads."""
 
 import numpy as np
 import pytest
 
-from protorefine.agents.exploration.novelty import NoveltyExplorer
-from protorefine.agents.fitting import fit_policy
-from protorefine.settings import Settings
+from protorefine.config import Config
 from protorefine.data.samples import Layout, Samples
-from protorefine.models.choice import Choice
+from protorefine.learner.buffer import ReplayBuffer
+from protorefine.learner.exploration import explorer_for
+from protorefine.learner.update import State, update
 
 PLANE = Layout(-np.ones(2), np.ones(2), np.zeros(2, bool), False, n_actions=4)
 MOVES = 0.1 * np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
 
 
 def radii_reached(slope):
-    """By curious walkers from the rim of a round hole in the middle of a square of samples."""
+    """By explorers that start on the rim of a round hole in the middle of a square of samples."""
     rng = np.random.default_rng(0)
     before = rng.uniform(-1, 1, (1500, 2))
     before = before[np.linalg.norm(before, axis=1) > 0.6][:600]
@@ -24,12 +24,14 @@ def radii_reached(slope):
     samples = Samples(
         before, 1.0 * actions[:, None], rewards, after, never, never, never, masks, masks
     )
-    _, policy, _ = fit_policy(PLANE, samples, 0, Settings(model="kernel"), Choice(), None, rng)
-    explorer = NoveltyExplorer(policy, samples, 600)
-    places = before[np.linalg.norm(before, axis=1) < 0.7]
+    buffer = ReplayBuffer(PLANE)
+    buffer.add(samples)
+    state, _ = update(State(), buffer, Config.from_mapping({"model": "kernel"}), rng)
+    explorer = explorer_for(state.fit, PLANE, samples, 600)
+    states = before[np.linalg.norm(before, axis=1) < 0.7]
     for _ in range(40):
-        places = (places + MOVES[explorer.act(places, None, rng)[:, 0].astype(int)]).clip(-1, 1)
-    return np.linalg.norm(places, axis=1)
+        states = (states + MOVES[explorer.act(states, None, rng)[:, 0].astype(int)]).clip(-1, 1)
+    return np.linalg.norm(states, axis=1)
 
 
 @pytest.mark.parametrize(("slope", "low", "high"), [(0.01, 0, 0.4), (0, 1.2, 1.5)])
