@@ -76,6 +76,9 @@ class SavedAgent:
                 require_keys([x for x in arrays if not x.startswith(_LEARNER)], {"episodes"})
             later = () if old else ("tuning", "progress")
             require_keys(record, {*_PLAIN_FIELDS, *_OTHER_FIELDS, *later})
+            for name in ("settings", *later):
+                if not isinstance(record[name], dict):
+                    raise ValueError(f"its {name} is {record[name]!r:.40}")
             require_keys(record["settings"], _SETTINGS[record["format"]])
             # Tuned numbers are no part of the format, and a later release may have dropped one.
             known = Config().tuned()
