@@ -198,12 +198,12 @@ def test_impossible_pairs_can_be_skipped_and_each_env_has_its_terms(pretend, tmp
 def test_packed_runs_are_not_run_again(pretend, tmp_path):
     outcomes, started = pretend
     outcomes += ["ok"] * 3
-    command = [*SMALL, "--env", "Drift-v0", "--algos", "tabular", "-o", str(tmp_path)]
+    command = [*SMALL, "--env", "Drift-v0", "--algos", "fourier", "-o", str(tmp_path)]
     assert main([*command, "--pack"]) == 0
     assert not (tmp_path / "runs").exists()
     assert main([*command, "--seeds", "3"]) == 0
     assert started == [0, 1, 2]
-    assert [path.name for path in tmp_path.glob("runs/*/*")] == ["tabular_2.json"]
+    assert [path.name for path in tmp_path.glob("runs/*/*")] == ["fourier_2.json"]
 
 
 @pytest.fixture
@@ -272,11 +272,11 @@ def test_the_folder_may_be_under_the_home_folder(tmp_path, monkeypatch, capsys):
 def test_settings_reach_the_jobs(pretend, tmp_path):
     pretend[0].extend(["ok"] * 2)
     ppo = "PPO:gamma=0.5,policy_kwargs=dict(net_arch=[8,8],ortho_init=False),learning_rate=lin_0.1"
-    command = ["compare", "--env", "CartPole-v1", "--algos", "tabular", ppo, "--seeds", "1"]
+    command = ["compare", "--env", "CartPole-v1", "--algos", "fourier", ppo, "--seeds", "1"]
     assert main([*command, "-params", "gamma:0.9", "basis:rbf", "-o", str(tmp_path)]) == 0
     files = sorted(tmp_path.glob("runs/*/*.json"))
-    theirs, ours = (json.loads(file.read_text())["job"]["algorithm"]["settings"] for file in files)
-    assert (ours["gamma"], ours["basis"]) == (0.9, "tabular")
+    ours, theirs = (json.loads(file.read_text())["job"]["algorithm"]["settings"] for file in files)
+    assert (ours["gamma"], ours["basis"]) == (0.9, "fourier")
     assert (theirs["gamma"], theirs["learning_rate"], theirs["n_envs"]) == (0.5, "lin_0.1", 8)
     assert theirs["policy_kwargs"] == {"net_arch": [8, 8], "ortho_init": False}
 
