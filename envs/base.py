@@ -59,6 +59,6 @@ def distance_to_segment(points: np.ndarray, start: np.ndarray, end: np.ndarray) 
 
 
 def bar(pixels: np.ndarray, place: int, places: int, top: float, bottom: float = 0) -> np.ndarray:
-    """The pixels of one among several upright bars."""
+    """The pixel mask of bar number `place` in a chart of `places` vertical bars."""
     across, up = pixels[..., 0] * places - place, pixels[..., 1]
     return (np.abs(across - 0.5) < 0.4) & (bottom <= up) & (up < top)

@@ -18,9 +18,9 @@ Outcome = tuple[float, int, float, bool]
 class FiniteMDPEnv(DrawnEnv):
     """Sample a `FiniteMDP`. Each step pays the expected reward of its state and action.
 
-    An episode terminates on entering a state that no action leaves and that pays nothing, so
-    discounted returns are the MDP's values. Where the MDP forbids actions, each `info` has an
-    `action_mask`, and taking a forbidden action stays put at the lowest reward.
+    An episode terminates on entering an absorbing state with reward 0, so discounted returns
+    match the MDP's values. If the MDP forbids actions, each `info` has an `action_mask`, and a
+    forbidden action is a self-loop with the lowest reward.
 
     Args:
         mdp: The model. Its discount plays no part.
@@ -42,7 +42,7 @@ class FiniteMDPEnv(DrawnEnv):
         self._terminal = _terminal_states(mdp)
         self._masked = not mdp.allowed.all()
         self.initial_state_distrib = _start_probabilities(start, self._terminal)
-        self._start_totals = self.initial_state_distrib.cumsum()
+        self._start_cumulative = self.initial_state_distrib.cumsum()
         self._state = 0
 
     @cached_property
@@ -57,7 +57,7 @@ class FiniteMDPEnv(DrawnEnv):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
-        self._state = self._draw(self._start_totals)
+        self._state = self._draw(self._start_cumulative)
         return self._state, self._info()
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
@@ -73,15 +73,15 @@ class FiniteMDPEnv(DrawnEnv):
     def _info(self) -> dict[str, Any]:
         return {"action_mask": self.action_masks().astype(np.int8)} if self._masked else {}
 
-    def _draw(self, totals: np.ndarray) -> int:
-        return int(totals.searchsorted(self.np_random.random() * totals[-1], side="right"))
+    def _draw(self, cumulative: np.ndarray) -> int:
+        return int(cumulative.searchsorted(self.np_random.random() * cumulative[-1], side="right"))
 
     def _outcomes(self, state: int, action: int) -> list[Outcome]:
         kernel, row = self.mdp.kernel, state * self.mdp.n_actions + action
         entries = slice(kernel.indptr[row], kernel.indptr[row + 1])
         reward = float(self.mdp.rewards[state, action])
         pairs = zip(kernel.data[entries].tolist(), kernel.indices[entries].tolist(), strict=True)
-        return [(chance, after, reward, bool(self._terminal[after])) for chance, after in pairs]
+        return [(p, successor, reward, bool(self._terminal[successor])) for p, successor in pairs]
 
     @cached_property
     def _cells(self) -> np.ndarray:
@@ -141,7 +141,7 @@ def make_generated(
 def make_boyan_chain(
     n_states: int = 13, start: ArrayLike | None = None, render_mode: str | None = None
 ) -> FiniteMDPEnv:
-    """Boyan's chain, entered at the top."""
+    """Boyan's chain, starting in its highest state."""
     mdp = models.boyan_chain(n_states)
     return FiniteMDPEnv(mdp, n_states - 1 if start is None else start, render_mode)
 
@@ -149,7 +149,7 @@ def make_boyan_chain(
 def make_four_rooms(
     size: int = 11, start: ArrayLike | None = 0, render_mode: str | None = None, **options: Any
 ) -> FiniteMDPEnv:
-    """Four rooms, entered at the corner opposite the goal and drawn with its walls."""
+    """Four rooms, starting in the corner opposite the goal and drawn with its walls."""
     env = FiniteMDPEnv(models.four_rooms(size, **options), start, render_mode)
     env._cells = models.four_rooms_cells(size)
     return env

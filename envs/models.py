@@ -10,7 +10,7 @@ from protorefine.maths.limits import check_limit
 from protorefine.maths.mdp.finite_mdp import FiniteMDP
 
 MAX_ENTRIES = 100_000_000  # non-zero probabilities; building takes about 40 bytes for each
-MAX_BRANCHING = 1_000  # drawing distinct successors costs its square
+MAX_BRANCHING = 1_000  # the cost of drawing distinct successors is quadratic in this
 MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])  # up, right, down, left
 
 
@@ -21,8 +21,9 @@ def chain_walk(
     success: float = 0.9,
     gamma: float = 0.9,
 ) -> FiniteMDP:
-    """Lagoudakis and Parr's chain: action 0 goes left and 1 right, or else the other way.
+    """Lagoudakis and Parr's chain: action 0 goes left and action 1 goes right.
 
+    A move goes the opposite way with probability 1 - `success`.
     A step from a `rewarded` state pays 1. States count from 0, and the default is the two that
     lie a fifth of the way in from each end: 1 and 2 of four states, 9 and 40 of fifty.
     """
@@ -30,20 +31,23 @@ def chain_walk(
     _check_size(n_states * 4)
     _check_probability(success)
     inset = min(max(n_states // 5 - 1, 1), n_states - 1)
-    paying = np.asarray([inset, n_states - 1 - inset] if rewarded is None else rewarded)
-    if paying.dtype.kind not in "iu" or ((paying < 0) | (paying >= n_states)).any():
+    rewarded_states = np.asarray([inset, n_states - 1 - inset] if rewarded is None else rewarded)
+    if (
+        rewarded_states.dtype.kind not in "iu"
+        or ((rewarded_states < 0) | (rewarded_states >= n_states)).any()
+    ):
         raise ValueError(f"rewarded must list states from 0 to {n_states - 1}, not {rewarded!r}.")
     rewards = np.zeros((n_states, 2))
-    rewards[paying] = 1
+    rewards[rewarded_states] = 1
     neighbours = np.clip(np.arange(n_states)[:, None, None] + [-1, 1], 0, n_states - 1)
     probabilities = np.array([[success, 1 - success], [1 - success, success]])
     return _assemble(neighbours, probabilities, rewards, gamma)
 
 
 def boyan_chain(n_states: int = 13, *, gamma: float = 0.99) -> FiniteMDP:
-    """Boyan's chain: the one action goes one or two states down at -3, and from 1 to 0 at -2.
+    """Boyan's chain: the only action moves down one or two states, with reward -3.
 
-    State 0 is absorbing. Undiscounted, V(s) = -2s.
+    The step from 1 to 0 has reward -2. State 0 is absorbing. Undiscounted, V(s) = -2s.
     """
     _check_counts(n_states=(n_states, 2))
     _check_size(n_states * 2)

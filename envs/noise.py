@@ -41,7 +41,7 @@ class NoiseChannels(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         if seed is not None:
-            # A stream of its own: the base task's episodes stay those of the same seed.
+            # A separate random stream leaves the base task's episodes unchanged for this seed.
             self._rng = np.random.default_rng([seed, 1])
         self._noise = self._rng.standard_normal(len(self._noise))
         return self._joined(observation), info

@@ -1,4 +1,4 @@
-"""Policies that do not learn: chance, and a user's own controller."""
+"""Policies that do not learn: a random policy, and a user's own controller."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -12,12 +12,12 @@ from protorefine.agents.spaces.actions import action_codec
 from protorefine.data.arrays import map_leaves
 from protorefine.data.spaces import conform
 
-# A controller may draw its actions, so one call does not show what it does in a state.
+# A controller may be stochastic, so its action probabilities are estimated from repeated calls.
 CALLS_PER_STATE = 100
 
 
 class RandomPolicy:
-    """Draws as the action space's `sample` does, or evenly among the actions that a mask allows."""
+    """Draws as the action space's `sample` does, or uniformly among the unmasked actions."""
 
     use_masks = True
 

@@ -36,7 +36,7 @@ def append(path: Path, summaries: list[Summary], step: int, wall_time: float | N
 
 
 def summarise(tag: str, value: Any) -> list[Summary]:
-    """The summaries that show a recorded value. SB3's wrappers are known by their attributes."""
+    """The summaries that show a recorded value. SB3's wrappers are detected by attribute."""
     if isinstance(value, str):
         return [text_pb(tag, value)]
     if hasattr(value, "dataformats"):
@@ -71,7 +71,7 @@ def _hparams(values: Mapping[str, Any], run: str) -> Summary:
 
 
 def _histogram(tag: str, values: np.ndarray) -> Summary:
-    # Edges of our own, because NumPy refuses a range of only a few floating-point steps.
+    # Compute the edges here, as NumPy refuses a range of only a few floating-point steps.
     edges = np.unique(np.linspace(values.min(), values.max(), HISTOGRAM_BINS + 1)[1:])
     counts = np.bincount(np.searchsorted(edges, values), minlength=len(edges))
     histogram = {

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 Exclude = str | tuple[str, ...] | None
-# An `HParam` lists these tags only to name columns, with values that stand for nothing.
+# An `HParam` lists these tags only to name columns; their values are placeholders.
 _CURVES = ("rollout/", "eval/", "train/", "time/", "model/")
 
 
@@ -187,7 +187,7 @@ class Logger:
         self._write(file, summaries, step, wall_time)
 
     def _write_hparams(self, file: Path, added: list[Any], step: int) -> None:
-        if late := self._has_hparams:  # so it needs a run of its own
+        if late := self._has_hparams:  # TensorBoard reads one set per run, so start another
             file = file.parent / f"hparams_{step}" / file.name
         self._settings_due, self._has_hparams = False, True
         with self.guard("the hyperparameters"):

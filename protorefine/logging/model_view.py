@@ -37,13 +37,13 @@ class ModelView:
         return coordinate_names(len(self.relevance), self.names)
 
     def shown_states(self) -> np.ndarray:
-        """The prototypes and an even share of the other states."""
+        """The prototypes and an evenly spaced subset of the other states."""
         count = len(self.observations)
         spread = np.linspace(0, count - 1, min(count, MAX_STATES_SHOWN)).round()
         return np.union1d(spread, self.prototypes).astype(int)
 
     def ranked_coordinates(self) -> np.ndarray:
-        """The most relevant first; among equals, the one that takes more values."""
+        """Coordinates by decreasing relevance. Ties go to the one with more distinct values."""
         ordered = np.sort(self.observations[self.shown_states()], axis=0)
         changes = (ordered[1:] != ordered[:-1]).sum(axis=0)
         return np.lexsort((-changes, -self.relevance * (changes > 0)))
@@ -65,9 +65,15 @@ def write_projector(view: ModelView, folder: Path) -> None:
     ]
     names, values = zip(*columns, strict=True)
     np.savetxt(folder / "tensors.tsv", features, "%.6g", "\t")
-    table, header = np.column_stack(values), "\t".join(names)
+    metadata, header = np.column_stack(values), "\t".join(names)
     np.savetxt(
-        folder / "metadata.tsv", table, "%.5g", "\t", header=header, comments="", encoding="utf-8"
+        folder / "metadata.tsv",
+        metadata,
+        "%.5g",
+        "\t",
+        header=header,
+        comments="",
+        encoding="utf-8",
     )
     (folder / "projector_config.pbtxt").write_text(
         "embeddings {\n"

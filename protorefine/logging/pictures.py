@@ -22,7 +22,7 @@ TITLE_STYLE: dict[str, Any] = {"size": 11, "y": 1.04}  # above the axes' powers 
 class Plane:
     """Where the shown states lie in a picture."""
 
-    states: np.ndarray  # (n,) rising
+    states: np.ndarray  # (n,) in increasing order
     points: np.ndarray  # (n, 2)
     labels: tuple[str, str]
 
@@ -30,7 +30,7 @@ class Plane:
 def plot_relevance(
     relevance: np.ndarray, names: Sequence[str] | None = None, ax: "Axes | None" = None
 ) -> "Figure":
-    """A Matplotlib bar for each coordinate of the observation; of many, for the most relevant."""
+    """A bar chart of each observation coordinate's relevance, limited to the most relevant."""
     from matplotlib.figure import Figure
 
     labels = coordinate_names(len(relevance), names)
@@ -59,7 +59,7 @@ def model_pictures(view: ModelView) -> "dict[str, Figure]":
 
 
 def choose_plane(view: ModelView) -> Plane:
-    """The two most relevant coordinates, unless they would pile most states on one another."""
+    """The two most relevant coordinates, or principal components if most states would overlap."""
     states = view.shown_states()
     observations, labels = view.observations[states], view.labels
     if len(labels) == 1:
@@ -108,7 +108,7 @@ def _card(left: float = 0.19, right: float = 0.96) -> "tuple[Figure, Axes]":
     """700 × 580 pixels: twice a card of TensorBoard, which scales pictures without smoothing."""
     from matplotlib.figure import Figure
 
-    # Everything has a fixed place, because finding one means measuring every label again.
+    # Positions are fixed, because automatic layout would measure every label again.
     figure = Figure(figsize=(4.375, 3.625), dpi=160)
     figure.set_layout_engine("none")
     ax = figure.add_axes((left, 0.14, right - left, 0.74))

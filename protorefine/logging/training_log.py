@@ -17,9 +17,9 @@ from protorefine.logging.text import diagnosis_text, settings_text
 
 Episode = tuple[float, int, bool | None]  # return, length, success
 
-EPISODE_WINDOW = 100  # as in SB3, so that curves compare
+EPISODE_WINDOW = 100  # as in SB3, so that curves are comparable
 MAX_RELEVANCE_CURVES = 32
-# Drawing and diagnosing cost as much as a small fit, so they wait for this growth in steps.
+# Drawing and diagnosing cost as much as a small fit, so they wait for steps to grow this much.
 PICTURE_GROWTH = 4
 FIRST_PICTURE_STEP = 1000
 MODEL_KINDS = ("counts", "kernel", "network")  # in the order of their numbers in `model/kind`
@@ -112,7 +112,7 @@ class TrainingLog:
             self._bar.update(0, completed=num_timesteps)
 
     def episodes(self, ended: Sequence[Episode], terminated: Iterable[bool] = ()) -> None:
-        """All that ended at this step."""
+        """Record the episodes that ended at this step."""
         self._episodes.extend(ended)
         self._terminations.extend(terminated)
         self._new_episodes += len(ended)
@@ -148,7 +148,7 @@ class TrainingLog:
         self._due = True
 
     def held_out(self, score: Callable[[], Mapping[str, float | None]]) -> None:
-        """Record a fit's scores on later samples, computed only if someone can see them."""
+        """Record a fit's scores on later samples, computed only if there is an output for them."""
         if self._sb3 or self._logger.dir is not None or self._logger.verbose:
             with self._guard("the held-out scores"):
                 for name, value in score().items():

@@ -1,7 +1,7 @@
-"""Spreading a point over nearby model states so that their mean is that point.
+"""Interpolation weights over nearby model states whose weighted mean is the query point.
 
-Plain kernel weights pull every prediction toward dense data, and over a hundred steps that
-bias outweighs the actions. Maximum-entropy coordinates have none inside the neighbours' hull.
+Plain kernel weights bias every prediction toward dense data, and over a hundred steps that bias
+outweighs the actions. Maximum-entropy coordinates are unbiased inside the neighbours' convex hull.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ _SHARPNESS = 6.0
 _RIDGE = 0.01  # bounds the tilt for a point outside the hull
 _NEWTON_STEPS = 4
 _LONGEST_STEP = 4.0
-_MIN_REACH = 1e-10  # squared: below it the search's single precision tells no points apart
+_MIN_BANDWIDTH = 1e-10  # the float32 search cannot resolve smaller squared distances
 
 
 def mean_matching_weights(
@@ -42,33 +42,33 @@ def _tilt(
     mean, covariance = np.empty(rank), np.empty((rank, rank))
     for point in range(len(points)):
         own = weights[point]
-        reach = max(squares[point, count - 1], _MIN_REACH)
+        bandwidth = max(squares[point, count - 1], _MIN_BANDWIDTH)
         for slot in range(count):
-            logits[slot] = -_SHARPNESS * squares[point, slot] / reach
+            logits[slot] = -_SHARPNESS * squares[point, slot] / bandwidth
             for axis in range(rank):
                 offset = states[rows[point, slot], axis] - points[point, axis]
-                offsets[axis, slot] = offset / np.sqrt(reach)
+                offsets[axis, slot] = offset / np.sqrt(bandwidth)
         _softmax(logits, own)
         for _ in range(_NEWTON_STEPS):
-            miss = 0.0
+            squared_residual = 0.0
             for axis in range(rank):
                 total = 0.0
                 for slot in range(count):
                     total += own[slot] * offsets[axis, slot]
                 mean[axis] = total
-                miss += total * total
+                squared_residual += total * total
                 for other in range(axis + 1):
                     total = _RIDGE if other == axis else 0.0
                     for slot in range(count):
                         total += own[slot] * offsets[axis, slot] * offsets[other, slot]
                     covariance[axis, other] = total - mean[axis] * mean[other]
-            if miss < 1e-6:
+            if squared_residual < 1e-6:
                 break
             length = _solve_in_place(covariance, mean)
-            shortening = min(1.0, _LONGEST_STEP / length)
+            step_size = min(1.0, _LONGEST_STEP / length)
             for axis in range(rank):
                 for slot in range(count):
-                    logits[slot] -= shortening * mean[axis] * offsets[axis, slot]
+                    logits[slot] -= step_size * mean[axis] * offsets[axis, slot]
             _softmax(logits, own)
 
 
@@ -76,7 +76,7 @@ def _tilt(
 def _softmax(logits: np.ndarray, out: np.ndarray) -> None:
     total = 0.0
     for slot in range(len(out)):
-        out[slot] = np.exp(logits[slot])  # bounded, since Newton's steps are
+        out[slot] = np.exp(logits[slot])  # cannot overflow, as Newton steps are bounded
         total += out[slot]
     for slot in range(len(out)):
         out[slot] /= total

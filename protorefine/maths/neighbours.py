@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 from scipy.spatial.distance import cdist
 
-TIE = 1e-9  # squared distances that differ by less than this share are equal but for rounding
+TIE = 1e-9  # squared distances that differ by less than this fraction count as equal
 _BOX_SIZE = 32
 _DEEPEST = 64
 _FAR = 1e15  # pads the boxes; its square still fits a float32
@@ -29,7 +29,7 @@ def build_index(points: np.ndarray) -> Index:
     size = len(points)
     levels = int(np.ceil(np.log2(max(size / _BOX_SIZE, 1))))
     width = -(-size // 2**levels)
-    # Spare slots repeat points while the boxes are cut, and are then moved out of reach.
+    # Padding slots repeat real points while the tree is built, and are then moved to _FAR.
     padded = np.ascontiguousarray(points[np.arange(width * 2**levels) % size].T, np.float32)
     slots, bounds = np.arange(padded.shape[1])[None], [np.zeros((2, 1, len(padded)), np.float32)]
     for level in range(levels + 1):
@@ -62,9 +62,9 @@ def nearest(
 
 
 def first_nearest(index: Index, points: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    """(n,) rows of the nearest of the index's points; among equals, of the first."""
+    """(n,) row of each query's nearest point. Ties go to the lowest row."""
     rows, squares = nearest(index, queries, 2)
-    # The tree works in single precision, and meets equals in an order of its own.
+    # The tree uses float32 and breaks ties arbitrarily, so near-ties are recomputed exactly.
     close = np.flatnonzero(squares[:, -1] <= 1.01 * squares[:, 0] + 1e-6)
     for some in np.array_split(close, 1 + len(close) * len(points) // 1_000_000):
         exact = cdist(queries[some], points, "sqeuclidean")
@@ -87,8 +87,8 @@ def _search(
     to_point = np.empty(_BOX_SIZE, np.float32)
     pending, to_pending = np.empty(_DEEPEST, np.int64), np.empty(_DEEPEST, np.float32)
     for query in range(len(queries)):
-        for place in range(last + 1):
-            squares[query, place] = _FAR
+        for rank in range(last + 1):
+            squares[query, rank] = _FAR
         pending[0], to_pending[0], waiting = 1, zero, 1
         while waiting:
             waiting -= 1
@@ -119,16 +119,16 @@ def _search(
                     to_point[slot] += gap * gap
             for slot in range(_BOX_SIZE):
                 if to_point[slot] < squares[query, last]:
-                    place = last
-                    while place > 0 and squares[query, place - 1] > to_point[slot]:
-                        squares[query, place] = squares[query, place - 1]
-                        rows[query, place] = rows[query, place - 1]
-                        place -= 1
-                    squares[query, place] = to_point[slot]
-                    rows[query, place] = members[box, slot]
+                    rank = last
+                    while rank > 0 and squares[query, rank - 1] > to_point[slot]:
+                        squares[query, rank] = squares[query, rank - 1]
+                        rows[query, rank] = rows[query, rank - 1]
+                        rank -= 1
+                    squares[query, rank] = to_point[slot]
+                    rows[query, rank] = members[box, slot]
 
 
 def spacing(points: np.ndarray) -> float:
-    """The median distance from a point to its nearest other; 0 for a single point."""
+    """The median distance from a point to its nearest neighbour; 0 for a single point."""
     probes = points[:: 1 + len(points) // 200]
     return float(np.sqrt(np.median(nearest(build_index(points), probes, 2)[1][:, -1])))

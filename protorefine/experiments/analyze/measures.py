@@ -29,7 +29,7 @@ from protorefine.maths.refinement.cover import behaviour_distances
 # Unless asked for, the metric is left out past this many classes × transitions between them.
 METRIC_WORK = 5_000_000
 SHOWN_STATES = 600
-# The default budget of prototypes holds a layer's S·A·K² steps and S·A·K numbers to these.
+# The default prototype budget keeps a layer's S·A·K² operations and S·A·K entries below these.
 _LAYER_STEPS, _LAYER_NUMBERS = 2_000_000_000, 20_000_000
 Row = dict[str, Any]  # the figures of a partition or a layer, as report.json holds them
 
@@ -126,12 +126,12 @@ def _errors(mdp: FiniteMDP, blocks: np.ndarray, exact: Solution, metric: np.ndar
     """How far the optimal values of an aggregated model are from V*, in the worst state."""
     small = solve(aggregate(mdp, blocks), _tolerance(mdp))
     values = lift(small.values, blocks)
-    earned = policy_values(mdp, lift(small.policy, blocks), tol=_tolerance(mdp))
+    lifted_policy_values = policy_values(mdp, lift(small.policy, blocks), tol=_tolerance(mdp))
     bound = None if metric is None else aggregation_bound(mdp, blocks, distances=metric).max()
     return {
         "blocks": len(small.values),
         "true_error": measured_error(values, exact, mdp),
-        "policy_loss": measured_error(earned, exact, mdp),
+        "policy_loss": measured_error(lifted_policy_values, exact, mdp),
         "certificate": certify(mdp, values).error_bound,
         "equation_2": None if bound is None else float(bound),
     }

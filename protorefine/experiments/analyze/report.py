@@ -1,4 +1,4 @@
-"""An analysis as a page that stands alone, as JSON, and as arrays."""
+"""An analysis as a self-contained HTML page, as JSON, and as arrays."""
 
 import json
 from pathlib import Path

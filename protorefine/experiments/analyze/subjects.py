@@ -22,7 +22,7 @@ class Subject:
     name: str
     mdp: FiniteMDP
     cells: np.ndarray | None = None  # a map of the states: each cell's state, or -1
-    agent: ModelView | None = None  # what the agent made of the model, if it is an estimate
+    agent: ModelView | None = None  # the agent's values and features, for an estimated model
 
 
 def env_subject(recipe: EnvRecipe, gamma: float | None) -> Subject:
@@ -50,7 +50,7 @@ def agent_subject(path: Path, gamma: float | None) -> Subject:
             f"The agent's model was estimated for gamma={model.mdp.gamma}; leave out --gamma, or "
             "call the agent's replan(gamma=...) and save it."
         )
-    real = model.prototypes < len(model.observations)  # the sink has no place in a picture
+    real = model.prototypes < len(model.observations)  # the absorbing state is not drawn
     view = ModelView(
         observations=model.observations,
         values=model.values[:-1],

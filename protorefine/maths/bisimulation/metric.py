@@ -33,7 +33,7 @@ def bisimulation_metric(mdp: FiniteMDP, tol: float = 1e-6) -> np.ndarray:
     """(S, S) distances within `tol` of Eq. 1's fixed point, with exact Kantorovich distances.
 
     A forbidden action counts as it is stored: a self-loop that pays the lowest reward. If `tol`
-    cannot be proved, a RuntimeWarning gives the bound that was.
+    cannot be proved, a RuntimeWarning gives the bound that was reached.
 
     Raises:
         ValueError: past the limit on states for pairwise work, or if (blocks of bisimilar
@@ -71,8 +71,8 @@ def _fixed_point(model: "_PairModel", tol: float) -> tuple[np.ndarray, float]:
         # Half the tolerance is left for the plans' own rounding.
         if bound <= tol or is_final(proof, tol / 2) or rounds == _MAX_ROUNDS:
             break
-        closeness = max(0.01 * np.abs(proof.residual).max(), tol / 4)
-        solved = improve_values(coupled, pairs, closeness, _ITERATIONS_PER_ROUND)
+        inner_tol = max(0.01 * np.abs(proof.residual).max(), tol / 4)
+        solved = improve_values(coupled, pairs, inner_tol, _ITERATIONS_PER_ROUND)
         pairs = np.maximum(solved.values - solved.values[0], 0.0)
     return pairs, bound
 
@@ -80,9 +80,9 @@ def _fixed_point(model: "_PairModel", tol: float) -> tuple[np.ndarray, float]:
 def _merge_bisimilar(mdp: FiniteMDP, allowance: float) -> tuple[np.ndarray, FiniteMDP, float]:
     """Blocks, a model with one state for each, and the most that this changes any distance.
 
-    Standing in for a state changes its rewards by at most ρ and its distribution over blocks by
-    at most η in the 1-norm. So T changes by at most 2 (1 - γ) ρ + γ η ΔR, as d* ≤ ΔR. If the
-    effect on d* could pass the `allowance`, nothing is merged.
+    Replacing a state by its block's first state changes its rewards by at most ρ and its
+    distribution over blocks by at most η in the 1-norm. So T changes by at most
+    2 (1 - γ) ρ + γ η ΔR, as d* ≤ ΔR. If d* could change by more than `allowance`, nothing merges.
     """
     states, actions = np.arange(mdp.n_states), np.arange(mdp.n_actions)
     blocks = bisimulation_partition(mdp)
@@ -182,7 +182,7 @@ def _optimise_plans(
     plans: tuple[np.ndarray, np.ndarray, np.ndarray],
     cells: np.ndarray,
 ) -> None:
-    """Make each pair's plan for each action optimal, starting from the one that it has."""
+    """Make each pair's plan for each action optimal, warm-started from its current plan."""
     probabilities, successors, indptr = marginals
     flows, next_pairs, starts = plans
     tree, potentials = workspace(2 * widest)

@@ -20,7 +20,7 @@ from protorefine.maths.arguments import checked_blocks, checked_size
 from protorefine.maths.mdp.finite_mdp import FiniteMDP, check_model
 
 PROBABILITY_TOL = 1e-9
-# Far finer, as it is relative to the largest reward: one huge penalty must not blur the rest.
+# This is relative to the largest reward, so it is tight: one huge penalty must not merge the rest.
 REWARD_TOL = 1e-12
 
 
@@ -43,8 +43,8 @@ def bisimulation_partition(
         return blocks.numbered()
     arrivals = mdp.kernel.tocsc()
     count = 0
-    # Small differences can add up, and a run of close numbers can lose its middle. So the
-    # partition is stable only once a whole pass has cut nothing; that is normally the second.
+    # Differences below the tolerance can add up, and a cut can open a gap in a run of close
+    # numbers. So repeat until a whole pass cuts nothing, which is normally the second.
     while count < blocks.n_blocks < mdp.n_states:
         count = blocks.n_blocks
         blocks.cut_by_arrivals(arrivals, tol, follow=True)
@@ -90,7 +90,7 @@ class _Blocks(NamedTuple):
     """A partition that can be cut in time proportional to the states that move.
 
     Each block is a range of `order`. Cuts only shuffle states within their block, so a range
-    that was once a block holds the same set of states for good.
+    that was once a block holds the same set of states from then on.
     """
 
     order: np.ndarray  # the states, block by block
@@ -173,7 +173,7 @@ def _drain(
 
 @njit(cache=True)
 def _cut(blocks: _Blocks, states: np.ndarray, keys: np.ndarray, tol: float, follow: bool) -> None:
-    """Cut every block by the `keys` of its `states`; the others' keys are 0 and the least."""
+    """Cut every block by the `keys` of `states`. Any other state must have the minimum key, 0."""
     order, place, marked, touched = blocks.order, blocks.place, blocks.marked, blocks.touched
     count = 0
     for state in states:
@@ -209,7 +209,7 @@ def _sort(
     least, most = np.inf, -np.inf
     for index in range(start, stop):
         least, most = min(least, keys[order[index]]), max(most, keys[order[index]])
-    # Keys on both sides of `tol` must be in order for their gap from 0 to be seen rightly.
+    # Keys on both sides of `tol` must be sorted, so that the smallest is the one compared with 0.
     if most - least <= tol and (least > tol or most <= tol):
         return
     states, own_keys = order[start:stop].copy(), np.empty(stop - start)
@@ -232,7 +232,7 @@ def _detach(blocks: _Blocks, block: int, start: int) -> None:
 
 @njit(cache=True)
 def _push_all_but_largest(blocks: _Blocks, block: int, first_new: int) -> None:
-    """Hopcroft's rule: the mass into the largest piece follows from the whole and the rest."""
+    """Hopcroft's rule: skip the largest piece, as the others determine the mass entering it."""
     start, stop, sizes = blocks.start, blocks.stop, blocks.sizes
     largest = block
     for new in range(first_new, sizes[0]):

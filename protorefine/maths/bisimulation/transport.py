@@ -21,14 +21,14 @@ def kantorovich(first: ArrayLike, second: ArrayLike, costs: ArrayLike) -> float:
     this equals the paper's largest difference in expectation of a 1-Lipschitz function.
     """
     supply, demand = _distribution(first, "first"), _distribution(second, "second")
-    table = checked_array(costs, "costs", (len(supply), len(demand)))
-    table = table[np.ix_(supply > 0, demand > 0)].ravel()
+    cost_matrix = checked_array(costs, "costs", (len(supply), len(demand)))
+    cost_matrix = cost_matrix[np.ix_(supply > 0, demand > 0)].ravel()
     supply, demand = supply[supply > 0], demand[demand > 0]
     nodes = len(supply) + len(demand)
     cells, flows = np.empty(nodes - 1, np.int32), np.empty(nodes - 1)
     north_west_plan(supply, demand, cells, flows)
-    optimise_plan(table, len(demand), cells, flows, *workspace(nodes))
-    return float(flows @ table[cells])
+    optimise_plan(cost_matrix, len(demand), cells, flows, *workspace(nodes))
+    return float(flows @ cost_matrix[cells])
 
 
 def _distribution(probabilities: ArrayLike, name: str) -> np.ndarray:
@@ -84,8 +84,8 @@ def optimise_plan(
     sources = nodes - targets
     source = stalled = 0
     while sources > 1 and targets > 1:
-        noise = _hang_tree(costs, targets, cells, tree, potentials)
-        # Pivots that move nothing can cycle. Bland's rule, the first cell that helps, cannot.
+        noise = _root_tree(costs, targets, cells, tree, potentials)
+        # Degenerate pivots can cycle. Bland's rule (take the first improving cell) prevents that.
         bland = stalled > nodes
         cell = _entering_cell(costs, sources, targets, potentials, noise, source, bland)
         if cell < 0:
@@ -96,10 +96,10 @@ def optimise_plan(
 
 
 @njit(cache=True, inline="always")
-def _hang_tree(
+def _root_tree(
     costs: np.ndarray, targets: int, cells: np.ndarray, tree: np.ndarray, potentials: np.ndarray
 ) -> float:
-    """Root the plan at node 0 and solve u + v = cost on its cells; return their rounding."""
+    """Root the plan at node 0, solve u + v = cost on its cells, and return a rounding bound."""
     nodes = len(cells) + 1
     for node in range(nodes):
         tree[_FIRST_END, node] = -1
@@ -142,7 +142,7 @@ def _entering_cell(
     first_source: int,
     bland: bool,
 ) -> int:
-    """A cell that would lower the cost, or -1: the best in the next few rows that have one."""
+    """A cell of negative reduced cost, or -1. Partial pricing: the best in the next few rows."""
     best, lowest = -1, -noise
     source = 0 if bland else first_source
     for scanned in range(sources):
@@ -165,7 +165,7 @@ def _entering_cell(
 def _pivot(
     cell: int, targets: int, cells: np.ndarray, flows: np.ndarray, tree: np.ndarray
 ) -> float:
-    """Send all that fits round the cycle that `cell` closes, and swap it for an emptied cell."""
+    """Push the most flow round the cycle that `cell` closes; it replaces an emptied cell."""
     nodes = len(cells) + 1
     one, other = _ends(cell, targets, nodes)
     length, leaving, moved = 0, -1, np.inf

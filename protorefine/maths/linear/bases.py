@@ -40,7 +40,7 @@ def krylov_basis(mdp: FiniteMDP, policy: ArrayLike, n_features: int) -> np.ndarr
 def bellman_error_basis(
     mdp: FiniteMDP, policy: ArrayLike, n_features: int, *, weights: ArrayLike | None = None
 ) -> np.ndarray:
-    """BEBFs: each is the Bellman error of the fixed point on those before, at unit length.
+    """BEBFs: each is the normalised Bellman error of the fixed point on the earlier ones.
 
     Raises:
         ValueError: if one of those fixed points does not exist.

@@ -3,21 +3,22 @@
 import numpy as np
 
 _STEPS = 8
-_LENGTHS = np.array([0, 0.25, 1, 2, 4])  # of a step; reweighting alone creeps
-_KNEE, _FINEST = 1.5, 0.01  # of Huber's loss: in median errors, and its least
+_STEP_SIZES = np.array([0, 0.25, 1, 2, 4])  # line search, as reweighting alone converges slowly
+# The Huber threshold, as a multiple of the median absolute residual, and its minimum.
+_HUBER_SCALE, _MIN_THRESHOLD = 1.5, 0.01
 
 
 def censored_regression(
     features: np.ndarray, targets: np.ndarray, ridges: np.ndarray, start: np.ndarray
 ) -> np.ndarray:
-    """(K, m) weights near `start` of least mean Huber(y - clip(Φw)) + Σ ridge w².
+    """(K, m) weights, found from `start`, that minimise mean Huber(y - clip(Φw)) + Σ ridge w².
 
     The loss is nearly the absolute error, so the fit is to the median of y, which neither
-    clipping nor a minority of wild targets moves (Powell's censored regression). It is not
-    convex: a row that `start` puts far past the wrong limit is given up.
+    clipping nor a minority of outliers moves (Powell's censored regression). It is not
+    convex: a row that `start` predicts far past the wrong limit is ignored.
     """
     pairs = zip(targets.T, start.T, strict=True)
-    return np.column_stack([_column(features, wanted, ridges, first) for wanted, first in pairs])
+    return np.column_stack([_column(features, column, ridges, first) for column, first in pairs])
 
 
 def _column(
@@ -29,16 +30,18 @@ def _column(
         if not (inside := np.abs(predictions) < 1).any():
             break
         sizes = np.abs(targets - predictions)[inside]
-        knee = max(_KNEE * np.median(sizes), _FINEST)
-        roots = 1 / np.sqrt(np.maximum(sizes / knee, 1) * len(features))
+        delta = max(_HUBER_SCALE * np.median(sizes), _MIN_THRESHOLD)
+        roots = 1 / np.sqrt(np.maximum(sizes / delta, 1) * len(features))
         rows = roots[:, None] * features[inside]
-        goal = np.linalg.solve(rows.T @ rows + np.diag(ridges), rows.T @ (roots * targets[inside]))
-        options = weights + np.outer(_LENGTHS, goal - weights)
-        residuals = np.abs(targets - (options @ features.T).clip(-1, 1))
-        losses = np.where(residuals < knee, residuals**2, knee * (2 * residuals - knee)).mean(
+        solution = np.linalg.solve(
+            rows.T @ rows + np.diag(ridges), rows.T @ (roots * targets[inside])
+        )
+        candidates = weights + np.outer(_STEP_SIZES, solution - weights)
+        residuals = np.abs(targets - (candidates @ features.T).clip(-1, 1))
+        losses = np.where(residuals < delta, residuals**2, delta * (2 * residuals - delta)).mean(
             axis=1
         )
-        if not (best := (losses + options**2 @ ridges).argmin()):
+        if not (best := (losses + candidates**2 @ ridges).argmin()):
             break
-        weights = options[best]
+        weights = candidates[best]
     return weights

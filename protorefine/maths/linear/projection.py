@@ -84,7 +84,7 @@ def projected_fixed_point(
 
 
 def unit_columns(features: np.ndarray) -> np.ndarray:
-    """Each column over its largest absolute value, so that no tolerance depends on units."""
+    """Each column divided by its largest absolute value, so that no tolerance depends on units."""
     return features / _sizes(features)
 
 
@@ -119,13 +119,13 @@ def _action_probabilities(mdp: FiniteMDP, policy: ArrayLike) -> np.ndarray:
             f"policy must be {mdp.n_states} actions, or probabilities of shape "
             f"{mdp.rewards.shape}; got shape {given.shape}"
         )
-    chances = given if given.ndim == 2 else 1.0 * (given[:, None] == np.arange(mdp.n_actions))
-    sums = chances.sum(axis=1)
-    valid = (chances >= 0) & (mdp.allowed | (chances == 0))
+    probabilities = given if given.ndim == 2 else 1.0 * (given[:, None] == np.arange(mdp.n_actions))
+    sums = probabilities.sum(axis=1)
+    valid = (probabilities >= 0) & (mdp.allowed | (probabilities == 0))
     bad = np.flatnonzero(~valid.all(axis=1) | (np.abs(sums - 1) > ROW_SUM_TOLERANCE))
     if bad.size:
         raise ValueError(
             f"The policy in state {bad[0]} is {given[bad[0]]}; give one of the allowed actions "
             f"{np.flatnonzero(mdp.allowed[bad[0]])}, or probabilities over them that sum to 1"
         )
-    return chances / sums[:, None]
+    return probabilities / sums[:, None]

@@ -1,7 +1,7 @@
 """Compiled sweeps over the states: the plain Bellman backup, and Gauss-Seidel ones.
 
 Gauss-Seidel sweeps work in place, so each state sees its neighbours' new values. They run
-forwards and backwards in turn, and solve a state's loop to itself exactly.
+forwards and backwards in turn, and solve self-loops exactly.
 Indices are unsigned in the inner loops, which spares Numba's test for negative ones.
 """
 
@@ -73,10 +73,10 @@ def _plain_sweep(
         best, choice = -np.inf, 0
         for action in range(actions):
             row = state * actions + action
-            onward = 0.0
+            expected = 0.0
             for entry in range(indptr[row], indptr[row + 1]):
-                onward += probabilities[entry] * values[indices[entry]]
-            value = rewards[row] + gamma * onward
+                expected += probabilities[entry] * values[indices[entry]]
+            value = rewards[row] + gamma * expected
             if value > best:
                 best, choice = value, action
         backup[state], policy[state] = best, choice
@@ -94,15 +94,15 @@ def _optimal_sweeps(
         best = -np.inf
         for action in range(actions):
             row = state * actions + action
-            onward = staying = 0.0
+            expected = self_loop = 0.0
             for entry in range(indptr[row], indptr[row + 1]):
                 if indices[entry] == state:
-                    staying += probabilities[entry]
+                    self_loop += probabilities[entry]
                 else:
-                    onward += probabilities[entry] * values[indices[entry]]
-            value = rewards[row] + gamma * onward
-            if staying > 0:
-                value /= 1 - gamma * staying
+                    expected += probabilities[entry] * values[indices[entry]]
+            value = rewards[row] + gamma * expected
+            if self_loop > 0:
+                value /= 1 - gamma * self_loop
             if value > best:
                 best, policy[state] = value, action
         values[state] = best
@@ -117,14 +117,14 @@ def _fold_loops(
     starts, successors, weights = chain
     size = 0
     for state in range(len(rows)):
-        start, staying = size, 0.0
+        start, self_loop = size, 0.0
         for entry in range(indptr[rows[state]], indptr[rows[state] + 1]):
             if indices[entry] == state:
-                staying += probabilities[entry]
+                self_loop += probabilities[entry]
             elif probabilities[entry] > 0:
                 successors[size], weights[size] = indices[entry], gamma * probabilities[entry]
                 size += 1
-        starts[state + 1], gains[state] = size, 1 / (1 - gamma * staying)
+        starts[state + 1], gains[state] = size, 1 / (1 - gamma * self_loop)
         for kept in range(start, size):
             weights[kept] *= gains[state]
 

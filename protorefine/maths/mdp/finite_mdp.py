@@ -54,8 +54,8 @@ class FiniteMDP:
     def from_env(cls, env: Any, gamma: float = 0.99) -> Self:
         """The model in `env.unwrapped.P`, the table of Gymnasium's toy-text environments.
 
-        States keep their numbers. Terminating transitions lead to one more state, a sink that
-        pays nothing. An action with no outcomes listed is forbidden. Wrappers are not seen.
+        States keep their numbers. Terminating transitions lead to an added absorbing state with
+        reward 0. An action with no outcomes listed is forbidden. Wrappers are ignored.
         """
         gamma = checked_gamma(gamma)
         inner = getattr(env, "unwrapped", env)
@@ -75,7 +75,7 @@ class FiniteMDP:
         return cls._from_kernel(*read_model(path))
 
     def save(self, path: PathLike) -> None:
-        """Write a model file (.npz) at exactly `path`. A failure leaves any old file whole."""
+        """Write a model file (.npz) at exactly `path`. A failure leaves any old file intact."""
         write_model(path, self.kernel, self.rewards, self.gamma, self.allowed)
 
     @classmethod

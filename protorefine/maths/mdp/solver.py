@@ -28,7 +28,7 @@ _KRYLOV_TERMS = 32
 _KRYLOV_SHRINK = 0.03  # evaluating more closely is wasted on a policy that is about to change
 _POLICY_SWEEPS = 48  # together they cost about twice the backups and certificate around them
 _FIRST_ATTEMPT = 16  # iterations before trying an iterative solver on a large linear system
-_DIRECT_STATES = 1000  # up to here, even factors that fill in completely are cheap
+_DIRECT_STATES = 1000  # up to here, even dense LU factors are cheap
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,7 @@ def improve_values(mdp: FiniteMDP, values: np.ndarray, tol: float, max_iteration
 
 
 def is_final(proof: Certificate, tol: float) -> bool:
-    """Whether the bound is met, or the residual is lost in the rounding that the bound allows."""
+    """Whether the bound is met, or the residual is below its own rounding error."""
     if not np.isfinite(proof.error_bound):
         raise ValueError("The values or their bounds overflow float64; scale the rewards down.")
     return proof.error_bound <= tol or np.abs(proof.residual).max() <= proof.rounding / 2
@@ -113,9 +113,10 @@ def _iterates(
         values, envelope = values + step, envelope / 2
         yield values, (proof := certifier(values))
 
-    # From above, a state prefers its stale neighbours, and good news travels slowly.
-    assured = np.where(mdp.allowed, mdp.rewards, -np.inf).max(axis=1).min()
-    values = np.maximum(proof.lower, assured / (1 - mdp.gamma))
+    # Start from a lower bound. From an upper bound, the maximum picks successors that have not
+    # been updated yet, so rewards propagate slowly.
+    guaranteed_reward = np.where(mdp.allowed, mdp.rewards, -np.inf).max(axis=1).min()
+    values = np.maximum(proof.lower, guaranteed_reward / (1 - mdp.gamma))
     due = 0 if mdp.n_states <= _DIRECT_STATES else _FIRST_ATTEMPT
     for iteration in count():
         values, policy = optimal_sweeps(mdp, values)
@@ -127,7 +128,7 @@ def _iterates(
             step, solved = _policy_step(mdp, proof, effort=iteration)
             # fmax, because an iterative solve that breaks down returns NaN.
             values = np.fmax(values + step, proof.lower)
-            # Failures then cost a fixed share of the sweeps, as effort and wait grow together.
+            # Back off exponentially, so failed solves cost a fixed fraction of the sweeps.
             due = iteration + 1 if solved else 2 * iteration
 
 

@@ -55,22 +55,27 @@ def stored_form(
 def read_table(table: Any) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
     """(kernel, rewards, allowed) of table[state][action] = [(p, next, reward, terminated), ...].
 
-    If any transition terminates, one more state is added: the sink that it leads to.
+    If any transition terminates, it leads to an added absorbing state.
     """
     outcomes, n_listed = _outcomes(table), len(table)
     states, actions, successors = outcomes[:, :3].astype(np.int64).T
-    probabilities, payments, ends = outcomes[:, 3:].T
-    n_states, n_actions = n_listed + bool(ends.any()), int(actions.max()) + 1
+    probabilities, step_rewards, terminal = outcomes[:, 3:].T
+    n_states, n_actions = n_listed + bool(terminal.any()), int(actions.max()) + 1
     rows = states * n_actions + actions
     # Checked before the outcomes of one next state are added up, which could hide a negative.
     _refuse_entries(probabilities, lambda entry: _pair(rows[entry], n_actions))
     allowed = np.zeros((n_states, n_actions), bool)
     allowed[states, actions] = True
     allowed[n_listed:] = True
-    rewards = np.bincount(rows, probabilities * payments, allowed.size).reshape(allowed.shape)
-    sink_rows = np.arange(n_listed * n_actions, allowed.size)
-    columns = np.r_[np.where(ends, n_listed, successors), np.full(len(sink_rows), n_listed)]
-    entries = np.r_[probabilities, np.ones(len(sink_rows))], (np.r_[rows, sink_rows], columns)
+    rewards = np.bincount(rows, probabilities * step_rewards, allowed.size).reshape(allowed.shape)
+    absorbing_rows = np.arange(n_listed * n_actions, allowed.size)
+    columns = np.r_[
+        np.where(terminal, n_listed, successors), np.full(len(absorbing_rows), n_listed)
+    ]
+    entries = (
+        np.r_[probabilities, np.ones(len(absorbing_rows))],
+        (np.r_[rows, absorbing_rows], columns),
+    )
     return sparse.csr_array(entries, shape=(allowed.size, n_states)), rewards, allowed
 
 
@@ -104,9 +109,11 @@ def _outcomes(table: Any) -> np.ndarray:
                 where = f"state {state}, action {action}"
                 _check_number(action, np.inf, "action")
                 for probability, successor, reward, terminated in outcomes:
-                    ends = bool(terminated)
-                    successor = 0 if ends else _check_number(successor, n_states, "next state")
-                    rows.append((state, action, successor, float(probability), float(reward), ends))
+                    terminal = bool(terminated)
+                    successor = 0 if terminal else _check_number(successor, n_states, "next state")
+                    rows.append(
+                        (state, action, successor, float(probability), float(reward), terminal)
+                    )
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"The table is malformed at {where}: {error}. P[state][action] must be a list of "

@@ -1,4 +1,4 @@
-"""Gauss-Seidel value iteration, for plans that are renewed too often to build features for."""
+"""Gauss-Seidel value iteration, for planning that repeats too often to build features."""
 
 import numpy as np
 from numba import njit
@@ -16,8 +16,8 @@ def sweep_values(
 ) -> np.ndarray:
     """Update (S,) `values` in place until a sweep moves none by `tol`; return (S, A) Q values.
 
-    The first three arguments are γP in compressed rows, one per pair. A forbidden action has
-    the reward -inf. Sweeps alternate in direction, so a value travels the length of a chain in two.
+    The first three arguments are γP in CSR form, with a row per state-action pair. A forbidden
+    action has reward -inf. Sweeps alternate direction, so two carry a value along a whole chain.
     """
     n_states, n_actions = rewards.shape
     q_values = np.empty((n_states, n_actions))

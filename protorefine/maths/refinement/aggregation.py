@@ -47,7 +47,7 @@ def aggregation_bound(
         d(s) / (1 - γ) + γ max d / (1 - γ)², with d(s) the mean of d* from s to its block
 
     Args:
-        distances: d* of Eq. 1 or anything above it; computed if not given. D(Γ) will not do.
+        distances: d* of Eq. 1 or an upper bound on it, which D(Γ) is not. Computed by default.
     """
     numbers = checked_blocks(blocks, mdp.n_states)
     if distances is None:

@@ -36,7 +36,7 @@ class ConvergenceStep:
     rise: float  # the largest increase of a distance
     fall: float  # the largest decrease
     classes: int  # of states at distance zero
-    is_bisimulation: bool  # whether those classes are one
+    is_bisimulation: bool  # whether those classes form a bisimulation
     gap: float | None  # sup |limit - D(Γₙ)|, if a limit was given
 
 
@@ -51,7 +51,7 @@ def basis_metric(mdp: FiniteMDP, features: ArrayLike) -> np.ndarray:
 
 
 def state_profiles(mdp: FiniteMDP, features: np.ndarray) -> np.ndarray:
-    """(S, A, 1 + K): all that Eq. 6 reads of each state."""
+    """(S, A, 1 + K) scaled rewards and expected next features, which Eq. 6 compares."""
     check_dense(mdp.rewards.size, features.shape[1], "Eq. 6", "Use or keep fewer features.")
     return profiles(mdp.rewards, mdp.expected(features), mdp.gamma)
 
@@ -67,7 +67,7 @@ def metric_partition(distances: ArrayLike, *, tol: float = ZERO_TOL) -> np.ndarr
 
 
 def is_bisimulation(mdp: FiniteMDP, blocks: ArrayLike, *, tol: float = PROBABILITY_TOL) -> bool:
-    """Whether each block's states agree in actions, rewards and chances of entering each block."""
+    """Whether each block's states agree in actions, rewards and block transition probabilities."""
     numbers = checked_blocks(blocks, mdp.n_states)
     by_reward = group_rows(np.column_stack([numbers, reward_partition(mdp)]), 0.0)
     return bool(refine_partition(mdp, by_reward, tol=tol).max() == numbers.max())

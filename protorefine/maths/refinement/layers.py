@@ -1,6 +1,6 @@
 """LSPI on a finite model, over features that Algorithm 1 refines from layer to layer.
 
-The model's last state is its zero-reward sink. All thresholds are relative to the rewards.
+The model's last state is absorbing, with reward 0. All thresholds are relative to the rewards.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,7 @@ _PROJECTED_LAYERS = 30
 class Prototypes(NamedTuple):
     """One layer of Algorithm 1, with τ(x) = -x: being 1-Lipschitz, it keeps D below d*."""
 
-    states: np.ndarray  # (K,) the sink first
+    states: np.ndarray  # (K,) the absorbing state first
     distances: np.ndarray  # (S, K) Eq. 6 from each state to each prototype
     tests: np.ndarray  # (S, k) the test functions Γ of that Eq. 6
     profiles: np.ndarray  # (K, A, 1 + k)
@@ -65,8 +65,8 @@ def damped_lstd(
     A fixed point has Φᵀδ = 0 for any μ, so damping changes the path and not the answer.
     """
     features = features / np.maximum(np.abs(features).max(axis=0), np.finfo(float).tiny)
-    ahead = gamma * (transitions @ features)
-    _, system = lstd_matrices(features, features, ahead, DAMPING / (1 + DAMPING))
+    discounted_next = gamma * (transitions @ features)
+    _, system = lstd_matrices(features, features, discounted_next, DAMPING / (1 + DAMPING))
     ridge = 1e-11 * len(features)
     return features @ solve_ridge((1 + DAMPING) * system, features.T @ residual, ridge)
 
@@ -77,7 +77,7 @@ def guarded_lspi(mdp: FiniteMDP, values: np.ndarray, budget: int, tol: float) ->
     Convergence: a layer is kept only if its residual lies under an envelope that shrinks by
     γ^KRYLOV_DEPTH a layer. Otherwise it is replaced by that many plain backups, which shrink
     the residual by the same factor. So after n layers ‖T*V - V‖ ≤ 10 γ^(8n) ‖T*V₀ - V₀‖.
-    A `budget` of 0 leaves the Krylov features alone.
+    A `budget` of 0 uses only the Krylov features.
     """
     prototypes, guarded, layers = no_prototypes(mdp), 0, 0
     policy, residual = _greedy(mdp, values)
@@ -85,16 +85,16 @@ def guarded_lspi(mdp: FiniteMDP, values: np.ndarray, budget: int, tol: float) ->
     while layers < MIN_LAYERS or (np.abs(residual).max() > tol and layers < MAX_LAYERS):
         rewards, transitions = mdp.chain(policy)
         krylov = _krylov_features(transitions, mdp.gamma, residual)
-        ahead = values + krylov[:, :-1].sum(axis=1)
+        backed_up = values + krylov[:, :-1].sum(axis=1)
         if budget:
-            tests = np.column_stack([-prototypes.distances, (1 - mdp.gamma) * ahead])
+            tests = np.column_stack([-prototypes.distances, (1 - mdp.gamma) * backed_up])
             prototypes = next_prototypes(mdp, tests, budget, (1 - mdp.gamma) * tol)
-        features = np.column_stack([prototypes.distances, krylov[:, :-1], ahead])
+        features = np.column_stack([prototypes.distances, krylov[:, :-1], backed_up])
         step = damped_lstd(features - features[-1], transitions, mdp.gamma, krylov[:, -1])
-        proposal = _clipped(mdp, ahead + step)
-        misfit = rewards + mdp.gamma * (transitions @ proposal) - proposal
-        overshot = not np.linalg.norm(misfit) <= 2 * np.linalg.norm(krylov[:, -1]) + tol
-        proposal = ahead if overshot else proposal
+        proposal = _clipped(mdp, backed_up + step)
+        policy_residual = rewards + mdp.gamma * (transitions @ proposal) - proposal
+        overshot = not np.linalg.norm(policy_residual) <= 2 * np.linalg.norm(krylov[:, -1]) + tol
+        proposal = backed_up if overshot else proposal
         policy, residual = _greedy(mdp, proposal)
         envelope *= mdp.gamma**KRYLOV_DEPTH
         escaped = not np.abs(residual).max() <= max(envelope, tol)

@@ -59,7 +59,7 @@ class Choices:
         self.max_prototypes = _checked_budget(mdp, options["max_prototypes"])
 
     def activate(self, distances: np.ndarray) -> np.ndarray:
-        """τ of each distance, once τ has been seen to decrease over their range."""
+        """τ of each distance, after checking that τ decreases over their range."""
         probe = np.linspace(0.0, distances.max(initial=0.0), 33)
         heights = real_array(self.activation(probe.copy()), "The activation's result")
         if heights.shape != probe.shape or not np.isfinite(heights).all():
