@@ -33,7 +33,8 @@ def plan_in_model(
     rng: np.random.Generator,
 ) -> tuple[Plan, PlanMetrics]:
     planner, informed = adapted(model, samples, config), not samples.uninformative(model.layout)
-    simulator = Simulator(model, Objective.of(samples, config.gamma, planner.termination_penalty))
+    horizons = planner.termination_penalty if model.terminations_are_failures else 0.0
+    simulator = Simulator(model, Objective.of(samples, config.gamma, horizons))
     starts = Starts(model, samples, planner, rng)
 
     # Start from the previous critic and actor, improved by value iteration where that is possible.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -55,6 +55,8 @@ class Step(NamedTuple):
 @dataclass(frozen=True)
 class WorldModel(ABC):
     """A model that generalises between observations. It works on normalised states."""
+
+    terminations_are_failures: ClassVar[bool] = True  # If so, plans may add a penalty to them.
 
     layout: Layout
     normaliser: Normaliser

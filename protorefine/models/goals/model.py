@@ -5,7 +5,7 @@ A state is the world's state followed by the normalised goal, which no step chan
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -55,6 +55,8 @@ class _GoalEnsemble(NamedTuple):
 
 @dataclass(frozen=True)
 class GoalModel(WorldModel):
+    terminations_are_failures: ClassVar[bool] = False
+
     world: WorldModel
     goal: FittedGoal
     examples: np.ndarray  # (N, G) a desired goal for each state of the world's support
