@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 from protorefine import PrototypeLSPI
 from protorefine.agents.runner.evaluation import run_episodes
 from protorefine.cli.options import at_least
-from protorefine.control.tuning import Tuning
+from protorefine.control import planning
 from protorefine.experiments.benchmark.tasks import BY_ID
 from protorefine.experiments.table import Table
 
@@ -48,7 +48,7 @@ def run(task: str, kind: str, size: int, seed: int) -> dict[str, Any]:
     envs = [gym.make(task) for _ in range(1 + BY_ID[task].episodes)]
     agent, scores = PrototypeLSPI(envs.pop(), seed=seed, **KINDS[kind]), []
     # The agent would otherwise let the number grow with its samples.
-    with mock.patch.object(Tuning, "features", return_value=size):
+    with mock.patch.object(planning, "feature_count", return_value=size):
         for steps in (3 * STEPS[task] // 4, STEPS[task]):
             agent.learn(steps - agent.num_timesteps, reset_num_timesteps=False)
             episodes = range(10_000, 10_000 + len(envs))
