@@ -5,7 +5,8 @@ outweighs the actions. Maximum-entropy coordinates are unbiased inside the neigh
 """
 
 import numpy as np
-from numba import njit
+
+from protorefine.maths.compiled import compiled
 
 _SHARPNESS = 6.0
 _RIDGE = 0.01  # bounds the tilt for a point outside the hull
@@ -29,7 +30,7 @@ def mean_matching_weights(
     return weights
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@compiled(nogil=True, fastmath=True, error_model="numpy")
 def _tilt(
     states: np.ndarray,
     points: np.ndarray,
@@ -72,7 +73,7 @@ def _tilt(
             _softmax(logits, own)
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True, error_model="numpy")
 def _softmax(logits: np.ndarray, out: np.ndarray) -> None:
     total = 0.0
     for slot in range(len(out)):
@@ -82,7 +83,7 @@ def _softmax(logits: np.ndarray, out: np.ndarray) -> None:
         out[slot] /= total
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True, error_model="numpy")
 def _solve_in_place(lower: np.ndarray, vector: np.ndarray) -> float:
     """Cholesky solve from a matrix's lower triangle; returns the solution's length."""
     for row in range(len(vector)):

@@ -7,8 +7,9 @@ point. SciPy's tree takes several times longer per call.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.spatial.distance import cdist
+
+from protorefine.maths.compiled import compiled
 
 TIE = 1e-9  # squared distances that differ by less than this fraction count as equal
 _BOX_SIZE = 32
@@ -72,7 +73,7 @@ def first_nearest(index: Index, points: np.ndarray, queries: np.ndarray) -> np.n
     return rows[:, 0]
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled(nogil=True, fastmath=True)
 def _search(
     boxes: np.ndarray,
     members: np.ndarray,

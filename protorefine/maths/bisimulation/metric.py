@@ -12,13 +12,13 @@ pair MDP's residual is T(d) - d, and its certificate bounds the distance from d 
 import warnings
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from protorefine.maths.arguments import check_tolerance, checked_array
 from protorefine.maths.bisimulation.partition import bisimulation_partition
 from protorefine.maths.bisimulation.transport import north_west_plan, optimise_plan, workspace
+from protorefine.maths.compiled import compiled
 from protorefine.maths.limits import check_limit, check_pairwise
 from protorefine.maths.mdp.certificate import certify
 from protorefine.maths.mdp.finite_mdp import FiniteMDP, check_model
@@ -167,13 +167,13 @@ def _square(pairs: np.ndarray, states: int) -> np.ndarray:
     return lower + lower.T
 
 
-@njit(cache=True)
+@compiled()
 def _pair(state: int, other: int) -> int:
     high, low = max(state, other), min(state, other)
     return 0 if high == low else 1 + high * (high - 1) // 2 + low
 
 
-@njit(cache=True)
+@compiled()
 def _optimise_plans(
     marginals: tuple[np.ndarray, np.ndarray, np.ndarray],
     actions: int,

@@ -12,11 +12,11 @@ may span k - 1 tolerances.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from protorefine.maths.arguments import checked_blocks, checked_size
+from protorefine.maths.compiled import compiled
 from protorefine.maths.mdp.finite_mdp import FiniteMDP, check_model
 
 PROBABILITY_TOL = 1e-9
@@ -138,7 +138,7 @@ class _Blocks(NamedTuple):
         return (np.cumsum(leader == states) - 1)[leader]
 
 
-@njit(cache=True)
+@compiled()
 def _drain(
     blocks: _Blocks,
     indptr: np.ndarray,
@@ -171,7 +171,7 @@ def _drain(
                 found[action] = 0
 
 
-@njit(cache=True)
+@compiled()
 def _cut(blocks: _Blocks, states: np.ndarray, keys: np.ndarray, tol: float, follow: bool) -> None:
     """Cut every block by the `keys` of `states`. Any other state must have the minimum key, 0."""
     order, place, marked, touched = blocks.order, blocks.place, blocks.marked, blocks.touched
@@ -201,7 +201,7 @@ def _cut(blocks: _Blocks, states: np.ndarray, keys: np.ndarray, tol: float, foll
             _push_all_but_largest(blocks, block, first_new)
 
 
-@njit(cache=True)
+@compiled()
 def _sort(
     order: np.ndarray, place: np.ndarray, start: int, stop: int, keys: np.ndarray, tol: float
 ) -> None:
@@ -219,7 +219,7 @@ def _sort(
         order[start + offset], place[states[index]] = states[index], start + offset
 
 
-@njit(cache=True)
+@compiled()
 def _detach(blocks: _Blocks, block: int, start: int) -> None:
     """Make a new block of the states from `start` to the end of `block`."""
     new = blocks.sizes[0]
@@ -230,7 +230,7 @@ def _detach(blocks: _Blocks, block: int, start: int) -> None:
         blocks.block[blocks.order[index]] = new
 
 
-@njit(cache=True)
+@compiled()
 def _push_all_but_largest(blocks: _Blocks, block: int, first_new: int) -> None:
     """Hopcroft's rule: skip the largest piece, as the others determine the mass entering it."""
     start, stop, sizes = blocks.start, blocks.stop, blocks.sizes

@@ -6,10 +6,10 @@ optimum is a good start for the next problem with the same marginals.
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
 from protorefine.maths.arguments import checked_array, real_array
+from protorefine.maths.compiled import compiled
 
 _EPS = float(np.finfo(float).eps)
 
@@ -41,13 +41,13 @@ def _distribution(probabilities: ArrayLike, name: str) -> np.ndarray:
     return array / array.sum()
 
 
-@njit(cache=True)
+@compiled()
 def workspace(nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """Scratch arrays for `optimise_plan`, for up to `nodes` sources and targets together."""
     return np.empty((6, 2 * nodes), np.int64), np.empty(nodes)
 
 
-@njit(cache=True)
+@compiled()
 def north_west_plan(
     supply: np.ndarray, demand: np.ndarray, cells: np.ndarray, flows: np.ndarray
 ) -> None:
@@ -70,7 +70,7 @@ def north_west_plan(
 _PARENT, _PARENT_EDGE, _DEPTH, _FIRST_END, _NEXT_END, _QUEUE = range(6)
 
 
-@njit(cache=True)
+@compiled()
 def optimise_plan(
     costs: np.ndarray,
     targets: int,
@@ -95,7 +95,7 @@ def optimise_plan(
         source = cell // targets + 1
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _root_tree(
     costs: np.ndarray, targets: int, cells: np.ndarray, tree: np.ndarray, potentials: np.ndarray
 ) -> float:
@@ -126,13 +126,13 @@ def _root_tree(
     return (nodes + 2) * _EPS * largest
 
 
-@njit(cache=True)
+@compiled()
 def _ends(cell: int, targets: int, nodes: int) -> tuple[int, int]:
     source = int(np.int64(np.uint32(cell) // np.uint32(targets)))
     return source, nodes - targets + cell - source * targets
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _entering_cell(
     costs: np.ndarray,
     sources: int,
@@ -161,7 +161,7 @@ def _entering_cell(
     return best
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _pivot(
     cell: int, targets: int, cells: np.ndarray, flows: np.ndarray, tree: np.ndarray
 ) -> float:

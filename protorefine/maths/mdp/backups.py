@@ -8,8 +8,8 @@ Indices are unsigned in the inner loops, which spares Numba's test for negative 
 from collections.abc import Callable
 
 import numpy as np
-from numba import njit
 
+from protorefine.maths.compiled import compiled
 from protorefine.maths.mdp.finite_mdp import FiniteMDP
 
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # a CSR matrix's indptr, indices and data
@@ -58,7 +58,7 @@ def _rewards(mdp: FiniteMDP) -> np.ndarray:
 
 
 # No fastmath here: the certificate's allowance for rounding counts these operations.
-@njit(cache=True)
+@compiled()
 def _plain_sweep(
     kernel: Rows,
     rewards: np.ndarray,
@@ -82,7 +82,7 @@ def _plain_sweep(
         backup[state], policy[state] = best, choice
 
 
-@njit(cache=True)
+@compiled()
 def _optimal_sweeps(
     kernel: Rows, rewards: np.ndarray, gamma: float, values: np.ndarray, policy: np.ndarray
 ) -> None:
@@ -108,7 +108,7 @@ def _optimal_sweeps(
         values[state] = best
 
 
-@njit(cache=True)
+@compiled()
 def _fold_loops(
     kernel: Rows, rows: np.ndarray, gamma: float, chain: Rows, gains: np.ndarray
 ) -> None:
@@ -129,7 +129,7 @@ def _fold_loops(
             weights[kept] *= gains[state]
 
 
-@njit(cache=True, fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def _linear_sweeps(chain: Rows, rewards: np.ndarray, values: np.ndarray, sweeps: int) -> None:
     starts, successors, weights = chain
     states = len(values)

@@ -1,10 +1,11 @@
 """Gauss-Seidel value iteration, for planning that repeats too often to build features."""
 
 import numpy as np
-from numba import njit
+
+from protorefine.maths.compiled import compiled
 
 
-@njit(cache=True)
+@compiled()
 def sweep_values(
     starts: np.ndarray,
     states: np.ndarray,

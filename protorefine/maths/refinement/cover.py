@@ -7,7 +7,8 @@ states are covered in a space where the Euclidean distance stands in for it.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from protorefine.maths.compiled import compiled
 
 _SAME = 1e-10  # Points within this squared distance count as one.
 
@@ -69,7 +70,7 @@ def subsampled_cover(
     return pool[euclidean_cover(points[pool], count, rng)]
 
 
-@njit(cache=True, fastmath={"nnan", "nsz"})
+@compiled(fastmath={"nnan", "nsz"})
 def _traverse(
     columns: np.ndarray,
     gaps: np.ndarray,
@@ -104,7 +105,7 @@ def _traverse(
     return len(chosen)
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _squares_to(columns: np.ndarray, centre: int, out: np.ndarray) -> None:
     for point in range(len(out)):
         out[point] = 0
@@ -120,7 +121,7 @@ def _states_last(profiles: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(profiles.transpose(1, 2, 0), float)
 
 
-@njit(cache=True, fastmath={"nnan", "nsz"})
+@compiled(fastmath={"nnan", "nsz"})
 def _distances_to(columns: np.ndarray, profile: np.ndarray, out: np.ndarray) -> None:
     actions, width, count = columns.shape
     feature_gap = np.empty(count)

@@ -14,11 +14,11 @@ before it:
 """
 
 import numpy as np
-from numba import njit
 
 from protorefine.config import Counts
 from protorefine.data.paths import observation_keys
 from protorefine.data.samples import Layout, Samples
+from protorefine.maths.compiled import compiled
 from protorefine.models.actions import Actions
 from protorefine.models.successors import Successors
 
@@ -119,7 +119,7 @@ class Tally:
         self._pairs["forbidden"][states[telling]] = ~masks[telling]
 
 
-@njit(cache=True)
+@compiled()
 def _count_steps(
     pairs: np.ndarray,
     edges: np.ndarray,
@@ -154,7 +154,7 @@ def _count_steps(
     return n_edges, before
 
 
-@njit(cache=True)
+@compiled()
 def _gather(
     pairs: np.ndarray, edges: np.ndarray, wanted: np.ndarray, smoothing: float, risk: float
 ) -> tuple[np.ndarray, ...]:

@@ -7,9 +7,10 @@ both gentle dynamics and rewards with kinks.
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 from scipy.linalg import block_diag, lapack
 from scipy.special import expit
+
+from protorefine.maths.compiled import compiled
 
 CANDIDATES = 5  # RBF centres are a cover of this many times as many random samples.
 
@@ -148,7 +149,7 @@ def fit_log_odds(basis: Smoother, inputs: np.ndarray, labels: np.ndarray) -> Smo
     return basis._replace(weights=whitening @ solution[:, None])
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@compiled(nogil=True, fastmath=True, error_model="numpy")
 def _design(inputs: np.ndarray, projection: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """[1, x, rbf(x)], with |p - c|² expanded so that a matrix product does most of the work."""
     (count, width), (rank, size) = inputs.shape, centres.shape
@@ -179,7 +180,7 @@ def _design(inputs: np.ndarray, projection: np.ndarray, centres: np.ndarray) -> 
     return design
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@compiled(nogil=True, fastmath=True, error_model="numpy")
 def evaluate(
     projection: np.ndarray, centres: np.ndarray, weights: np.ndarray, inputs: np.ndarray
 ) -> np.ndarray:
