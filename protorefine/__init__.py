@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if not Path(__path__[0], "envs").is_dir():
     __path__.append(str(Path(__path__[0]).parent))
 import_module("protorefine.envs")  # registers the environments
+import_module("protorefine.forks")  # watches for a fork after JAX has started
 
 if TYPE_CHECKING:
     from protorefine.agents.prototype_lspi import PrototypeLSPI

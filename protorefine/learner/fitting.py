@@ -17,6 +17,7 @@ from protorefine.models.goals.model import GoalModel
 from protorefine.models.goals.relabelling import GoalTask
 from protorefine.models.goals.reward import FittedGoal
 from protorefine.models.kernel.fit import fit_kernel_model
+from protorefine.models.network.availability import require_jax
 from protorefine.models.network.model import NetworkModel
 from protorefine.models.world_model import Model, WorldModel
 
@@ -44,6 +45,7 @@ def fit_model(
     if kind == "kernel":
         model = fit_kernel_model(layout, own, before, next_values, config, rng)
     else:
+        require_jax()
         from protorefine.models.network.training import fit_network_model  # JAX is slow to import.
 
         assert before is None or isinstance(before, NetworkModel)

@@ -11,6 +11,7 @@ from protorefine.learner.fit import Fit
 from protorefine.learner.fitting import fit_model
 from protorefine.models.actions import MAX_GRID_AXES
 from protorefine.models.goals.relabelling import GoalTask
+from protorefine.models.network.availability import jax_installed
 from protorefine.models.normaliser import MAX_LABELS
 from protorefine.models.world_model import Model, prediction_error
 from protorefine.settings import COUNT_BASES, Settings
@@ -42,15 +43,15 @@ def select_model(
         if kind == "counts" and not layout.discrete:
             _require_repeats(samples, config.settings.max_states)
         return Selection(kind)
-    if selection.kind == "network":
+    if selection.kind == "network" and jax_installed():
         return selection
     samples, count = task.without_goals(samples) if task else samples, len(samples)
     excluded = selection.counts_excluded or task is not None
     countable = not excluded and suits_counting(layout, samples, config.settings.max_states)
     if countable and (selection.kind == "counts" or (layout.discrete and not selection.kind)):
         return Selection("counts", selection.compared_at)
-    if layout.action_dims > MAX_GRID_AXES:  # The kernel model's cost grows with each axis.
-        return Selection("network")
+    if layout.action_dims > MAX_GRID_AXES and jax_installed():
+        return Selection("network")  # The kernel model's cost grows with each axis.
 
     # The kernel model is the default. It is compared with another if there is reason to.
     excluded = excluded or selection.kind == "counts"
@@ -64,7 +65,7 @@ def select_model(
     kernel = fit_model("kernel", layout, past, None, None, config, rng)
     factors = {"counts": config.selection.counts_factor, "network": config.selection.network_factor}
     kind, rival = "kernel", "counts" if countable else "network"
-    if countable or tested or _outgrown(kernel, layout, held_out, config):
+    if countable or ((tested or _outgrown(kernel, layout, held_out, config)) and jax_installed()):
         model = fit_model(rival, layout, past, None, None, config, rng)
         error = factors[rival] * relative_error(model, held_out, kernel)
         kind = rival if error < relative_error(kernel, held_out, kernel) else kind

@@ -7,7 +7,6 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -27,6 +26,7 @@ from protorefine.experiments.compare.stopwatch import (
     forget_jax_compilations,
     older_objects_frozen,
 )
+from protorefine.models.network.availability import jax_installed
 
 WARM_UP_STEPS = 100
 
@@ -138,7 +138,7 @@ def _prepare_ours(job: Job) -> Callable[[], Any]:
     """Pay for imports, which are not charged, and return what builds the agent."""
     _warm_up()
     if job.steps > 2 * WARM_UP_STEPS or job.algorithm.settings.get("model") == "network":
-        import_module("optax")  # with JAX, for the networks that a longer run may turn to
+        jax_installed()  # This imports JAX, for the networks that a longer run may turn to.
     return lambda: _Ours(job)
 
 
