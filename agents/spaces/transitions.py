@@ -63,6 +63,7 @@ def to_transitions(
         samples.truncated.copy(),
         masks,
         next_masks,
+        starts=samples.starts,
         observation_space=observing.space,
         action_space=acting.space,
     )

@@ -11,7 +11,7 @@ from protorefine.maths.limits import check_limit
 MAX_NUMBERS = 100_000_000  # 800 MB as float64
 REQUIRED = ("observations", "actions", "rewards", "next_observations", "terminated")
 MASKS = ("action_masks", "next_action_masks")
-FIELDS = (*REQUIRED, "truncated", *MASKS)
+FIELDS = (*REQUIRED, "truncated", *MASKS, "starts")
 
 # What each field may be called in a file. The first is the name of its CSV columns.
 NAMES = {
@@ -23,6 +23,7 @@ NAMES = {
     "truncated": ("truncated", "truncations", "timeout", "timeouts"),
     "action_masks": ("action_mask", "action_masks"),
     "next_action_masks": ("next_action_mask", "next_action_masks"),
+    "starts": ("is_first",),
 }
 
 ROW = "Row {} (counting from 0)"
@@ -153,8 +154,9 @@ def checked_fields(given: Mapping[str, Any]) -> dict[str, Batch]:
         fields[name] = _with_length(fields[name], name, len(rewards))
         for path, array in leaves(fields[name]):
             require(np.isfinite(array), array, label(name, path), "Correct it or drop the row.")
-    for name in ("terminated", "truncated"):
-        fields[name] = _flags(_column(fields[name], name), name)
+    for name in ("terminated", "truncated", "starts"):
+        if name in fields:
+            fields[name] = _flags(_column(fields[name], name), name)
     shapes, next_shapes = (
         map_leaves(lambda array: list(array.shape), fields[name])
         for name in ("observations", "next_observations")

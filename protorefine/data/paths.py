@@ -33,6 +33,26 @@ def whole_episodes(samples: Samples) -> list[list[int]]:
     return episodes
 
 
+def unbroken_until(samples: Samples) -> np.ndarray:
+    """(n,) the last row up to which the rows after each are the next steps of its episode."""
+    joined = (samples.next_observations[:-1] == samples.observations[1:]).all(axis=1)
+    broken = np.append(~joined | samples.starts[1:], True)
+    ends = np.flatnonzero(broken | samples.terminated | samples.truncated)
+    return ends[ends.searchsorted(np.arange(len(samples)))]
+
+
+def time_limit(samples: Samples) -> int:
+    """The length at which episodes are cut off, or 0 if the samples do not show one."""
+    cut = [len(rows) for rows in whole_episodes(samples) if samples.truncated[rows[-1]]]
+    count = int(samples.truncated.sum())
+    if 2 * len(cut) >= count or count < samples.terminated.sum():
+        return max(cut, default=0)
+    # Thinning has broken most episodes, but it drops their ends about as often as other steps.
+    ends = samples.starts.sum() + (samples.terminated | samples.truncated).sum()
+    mean = round(2 * len(samples) / ends)
+    return max(cut) if max(cut, default=0) > mean / 2 else mean
+
+
 def observation_keys(observations: np.ndarray) -> list[bytes]:
     """The bytes of each row, which are equal exactly if the rows are."""
     return [row.tobytes() for row in observations + 0.0]  # adding zero makes -0.0 into 0.0

@@ -1,6 +1,7 @@
 """A file's rows made into steps, with what it lacks taken from the rows that follow."""
 
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -19,6 +20,10 @@ from protorefine.data.arrays import (
 
 LONGEST_STEP = 1.5  # times the usual one; a single missing row makes it 2
 FLAGS = ("terminated", "truncated")
+# Numbers that stand for a moment from 2001 to 2099: Unix time in seconds, milliseconds,
+# microseconds or nanoseconds, and digits such as 20250131, with or without the clock's.
+MOMENTS = [(1e9 * unit, 4.1e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
+MOMENTS += [(2.001e7 * unit, 2.1e7 * unit) for unit in (1, 1e2, 1e4, 1e6)]
 
 
 class PlaceError(ValueError):
@@ -96,9 +101,29 @@ def in_time_order(log: Log) -> Log:
     for values, dated in log.times.values():
         # A plain number that falls may be a countdown, so only dates turn a log round.
         lapses = np.diff(values)[within]
-        if dated and (lapses < 0).sum() > (lapses >= 0).sum():
+        if (dated or are_moments(values)) and (lapses < 0).sum() > (lapses >= 0).sum():
             return log.rows(np.arange(count)[::-1])
     return log
+
+
+def are_moments(values: np.ndarray) -> bool:
+    known = values[np.isfinite(values)]
+    return len(known) > 0 and any(((low <= known) & (known < high)).all() for low, high in MOMENTS)
+
+
+def refuse_falling_times(log: Log, unused: Mapping[str, np.ndarray]) -> None:
+    """Refuse a log that a column with no role shows to be newest first, if its order matters."""
+    dated = any(each.dated or are_moments(each.values) for each in log.times.values())
+    if dated or "next_observations" in log.fields:
+        return
+    for name, values in unused.items():
+        lapses = np.diff(values)
+        if are_moments(values) and (lapses < 0).sum() > 4 * (lapses > 0).sum():
+            raise ValueError(
+                f"{name!r} has no role, and looks like a time that falls from row to row. If the "
+                f"newest row comes first, say so with columns={{'time': {name!r}}} "
+                "(--columns time:NAME). Otherwise give it the role ignore."
+            )
 
 
 def steps(log: Log) -> tuple[dict[str, Batch], np.ndarray]:
@@ -139,6 +164,9 @@ def _from_following_rows(fields: dict[str, Batch], log: Log) -> tuple[dict[str, 
     ended = terminated | truncated
     ended[1:] |= idle[1:] & (ended & ~idle)[:-1]
     goes_on = _same_episode(log) & (~ended | (_next(idle) & ~idle))
+    if "starts" in fields:
+        fields = fields | {"starts": _flag(fields["starts"], "starts", idle, log)}
+        goes_on &= ~_next(fields["starts"])
     for name, times in log.times.items():
         goes_on &= _without_gaps(times, name, goes_on, log)
     if not (logged := goes_on | (terminated & ~idle)).any():

@@ -54,6 +54,8 @@ class Transitions:
         truncated: (n,) flags of episodes that were cut short, as by a time limit.
         action_masks: (n, actions) flags of the actions allowed in `observations`.
         next_action_masks: The same for `next_observations`. Give both masks or neither.
+        starts: (n,) flags of episodes' first steps. Give them if steps are missing, since otherwise
+            each step that goes on from no earlier one is taken for a start.
         observation_space: If known, the data is checked against it and takes its form.
         action_space: Likewise.
     """
@@ -69,12 +71,13 @@ class Transitions:
         action_masks: Any = None,
         next_action_masks: Any = None,
         *,
+        starts: Any = None,
         observation_space: Space | None = None,
         action_space: Space | None = None,
     ) -> None:
         given = (observations, actions, rewards, next_observations, terminated, truncated)
         masks = (action_masks, next_action_masks)
-        fields = checked_fields(dict(zip(FIELDS, given + masks, strict=True)))
+        fields = checked_fields(dict(zip(FIELDS, (*given, *masks, starts), strict=True)))
         for name, space in [
             ("observations", observation_space),
             ("next_observations", observation_space),
@@ -91,6 +94,7 @@ class Transitions:
         self.action_masks: np.ndarray | None = fields["action_masks"]
         self.next_action_masks: np.ndarray | None = fields["next_action_masks"]
         self.observation_space, self.action_space = observation_space, action_space
+        self._starts: np.ndarray | None = fields.get("starts")
         self._source: Source | None = None
         self._headings: dict[str, list[str]] = {}
 
@@ -103,8 +107,10 @@ class Transitions:
     def __getitem__(self, rows: Any) -> Self:
         """The transitions that an index, a slice, indices or flags select."""
         rows = np.atleast_1d(np.arange(len(self))[rows])
+        starts = self.starts[rows]  # A selection that has none begins wherever it begins.
         data = type(self)(
             **take(self._fields(), rows),
+            starts=starts if starts.any() else None,
             observation_space=self.observation_space,
             action_space=self.action_space,
         )
@@ -113,11 +119,8 @@ class Transitions:
 
     @property
     def starts(self) -> np.ndarray:
-        """(n,) flags of the steps that go on from no earlier step: episodes' first steps."""
-        starts = np.ones(len(self), bool)
-        following = self._following()
-        starts[following[following >= 0]] = False
-        return starts
+        """(n,) flags of episodes' first steps."""
+        return self._unpreceded() if self._starts is None else self._starts
 
     def with_spaces(
         self,
@@ -147,7 +150,10 @@ class Transitions:
             elif flags["actions"].any():
                 raise ValueError("labels serve to infer a space, and the actions have one.")
             data = type(self)(
-                **self._fields(), observation_space=observation_space, action_space=action_space
+                **self._fields(),
+                starts=self._starts,
+                observation_space=observation_space,
+                action_space=action_space,
             )
         data._source, data._headings = self._source, self._headings
         return data
@@ -170,7 +176,7 @@ class Transitions:
             path: A local file or folder, or a pandas DataFrame. Tables are .xlsx, .parquet, or
                 text (.csv, .tsv, .txt), which may be compressed (.gz, .bz2, .xz, .zip).
             columns: The file's own names for any of obs, action, reward, next_obs, terminated,
-                truncated, action_mask, next_action_mask, episode, time and ignore, such as
+                truncated, action_mask, next_action_mask, is_first, episode, time and ignore, as in
                 `{"obs": ["T room", "T out"], "action": "valve"}`. `*` stands for any text.
             reward: Gets the transitions and returns a reward for each, which replaces any logged.
             decimal: A table's decimal mark, "." or ",", where the numbers do not show it.
@@ -227,8 +233,11 @@ class Transitions:
         writers = {".csv": csv.write, ".npz": npz.write}
         if (suffix := Path(path).suffix.lower()) not in writers:
             raise ValueError(f"Cannot write '{os.fspath(path)}': end its name in .csv or .npz.")
+        fields = self._fields()
+        if self._starts is not None and (self._starts != self._unpreceded()).any():
+            fields["starts"] = self._starts
         with write_atomically(path) as file:
-            writers[suffix](file, self._fields())
+            writers[suffix](file, fields)
 
     def to_minari(self, dataset_id: str, **metadata: Any) -> Any:
         """Create and return a local Minari dataset, with the steps grouped into episodes.
@@ -257,7 +266,13 @@ class Transitions:
         return self
 
     def _fields(self) -> dict[str, Batch]:
-        return {name: value for name in FIELDS if (value := getattr(self, name)) is not None}
+        """The fields that the data has, apart from `starts`."""
+        fields = {name: getattr(self, name) for name in FIELDS if name != "starts"}
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def _unpreceded(self) -> np.ndarray:
+        """(n,) flags of the steps that go on from no earlier step."""
+        return ~np.isin(np.arange(len(self)), self._following())
 
     def _following(self) -> np.ndarray:
         """(n,) the later row that goes on from each row, or -1."""
@@ -279,7 +294,7 @@ class Transitions:
 
     def _episodes(self) -> Iterator[list[int]]:
         following = self._following().tolist()
-        for start in np.flatnonzero(self.starts).tolist():
+        for start in np.flatnonzero(self._unpreceded()).tolist():
             rows = [start]
             while following[rows[-1]] >= 0:
                 rows.append(following[rows[-1]])

@@ -17,6 +17,7 @@ from protorefine.control.finite import TOLERANCE, pessimistic_successors
 from protorefine.control.imitation import MAX_ROWS, Behaviour, imitate
 from protorefine.control.planning import with_fitted_critic
 from protorefine.control.policy import LinearPolicy
+from protorefine.data.paths import time_limit, unbroken_until
 from protorefine.data.samples import Layout, Samples
 from protorefine.learner.buffer import ReplayBuffer
 from protorefine.learner.fit import Fit
@@ -99,12 +100,9 @@ class _Episodes(NamedTuple):
     @classmethod
     def of(cls, samples: Samples, gamma: float, rng: np.random.Generator) -> Self:
         rows = np.arange(len(samples))
-        ages = rows - np.maximum.accumulate(rows * samples.starts)
+        last = unbroken_until(samples)
         # A log says nothing of what would come long after its episodes were cut off.
-        length = min((ages + 1)[samples.truncated].max(initial=0) or _MAX_LENGTH, _MAX_LENGTH)
-        joined = (samples.next_observations[:-1] == samples.observations[1:]).all(axis=1)
-        ends = np.flatnonzero(np.append(~joined, True) | samples.terminated | samples.truncated)
-        last = ends[ends.searchsorted(rows)]
+        length = min(time_limit(samples) or _MAX_LENGTH, _MAX_LENGTH)
         first = samples.starts | (samples.starts.sum() <= _FEW_STARTS)
         whole = first & (samples.terminated[last] | (last + 1 - rows >= length))
         ordered = 2 * whole.sum() > first.sum()

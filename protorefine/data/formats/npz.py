@@ -3,6 +3,7 @@
 The parts of a dict are named `observations/key`, and those of a tuple `observations/[0]`.
 """
 
+import re
 import zipfile
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
@@ -13,17 +14,19 @@ import numpy as np
 from protorefine.data.arrays import MAX_NUMBERS, NAMES, ROW, Batch, as_batch, leaves, side_by_side
 from protorefine.data.columns import ColumnError, Naming, left_out
 from protorefine.data.formats.cells import LineError
-from protorefine.data.rows import Log, PlaceError, Times
+from protorefine.data.rows import Log, PlaceError, Times, refuse_falling_times
 from protorefine.files import PathLike
 
 MAX_BYTES = 8 * MAX_NUMBERS
 NUMPYS_METHODS = {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}
+# What the header of an array says if it holds dates, or one number in each row.
+_DATES, _NUMBERS = rb"'descr': '<M8", rb"'descr': '<[fiu][48]'.*'shape': \(\d+,( 1)?\)"
 
 
 def write(file: IO[bytes], fields: Mapping[str, Batch]) -> None:
     arrays: dict[str, Any] = {}
     for name, batch in fields.items():
-        arrays.update(_named(batch, name))
+        arrays.update(_named(batch, NAMES[name][0] if name == "starts" else name))
     np.savez_compressed(file, **arrays)
 
 
@@ -52,6 +55,8 @@ def read(path: PathLike, naming: Naming) -> Log:
         elif role == "time":
             log.times = _times(found)
     unused = sorted(set(range(len(names))).difference(*roles.values()))
+    columns = {names[index]: np.asarray(arrays[index]) for index in unused if index in arrays}
+    refuse_falling_times(log, {n: x.ravel().astype(float) for n, x in columns.items()})
     log.warnings += left_out([names[index] for index in unused], roles)
     return log
 
@@ -68,9 +73,14 @@ def _arrays(
     for member in archive.files:
         members.setdefault(member.split("/")[0], []).append(member)
     names = list(members)
-    roles = naming.roles(names, [c for c, name in enumerate(names) if _holds_dates(archive, name)])
+    roles = naming.roles(
+        names, [c for c, name in enumerate(names) if _has_header(archive, name, _DATES)]
+    )
     needed = [*NAMES] if "next_observations" in roles else [*NAMES, "episode", "time"]
     groups = {index: members[names[index]] for role in needed for index in roles.get(role, [])}
+    if "next_observations" not in roles:  # An array with no role may show the order of the rows.
+        unused = set(range(len(names))).difference(*roles.values())
+        groups |= {c: [names[c]] for c in unused if _has_header(archive, names[c], _NUMBERS)}
     _check_unpacked_size(archive.zip, set().union(*groups.values()))
     arrays = {
         index: _nested({tuple(member.split("/")[1:]): archive[member] for member in group})
@@ -90,13 +100,12 @@ def _joined(arrays: Mapping[str, Batch]) -> Batch:
     return np.hstack(list(tables.values()))
 
 
-def _holds_dates(archive: Any, name: str) -> bool:
-    """Whether an array is of NumPy's dates, going by the start of its header."""
+def _has_header(archive: Any, name: str, pattern: bytes) -> bool:
     item = archive.zip.NameToInfo.get(f"{name}.npy")
     if item is None or item.compress_type not in NUMPYS_METHODS or item.file_size > MAX_BYTES:
         return False
     with archive.zip.open(item) as member:
-        return b"'descr': '<M8" in member.read(32)
+        return bool(re.search(pattern, member.read(128)))
 
 
 def _times(arrays: Mapping[str, Batch]) -> dict[str, Times]:

@@ -12,7 +12,7 @@ from protorefine.data.columns import ColumnError, Naming, left_out
 from protorefine.data.formats import cells, csv, frames, times
 from protorefine.data.formats.cells import LineError
 from protorefine.data.formats.layout import Block, Table
-from protorefine.data.rows import Log, PlaceError
+from protorefine.data.rows import Log, PlaceError, refuse_falling_times
 
 SUMMARIES = ("total", "totals", "grand total", "sum", "average")
 
@@ -87,8 +87,15 @@ class _Reader:
         if self.names[0] in ("", "Unnamed: 0") and str(texts[0][0]).strip() in ("0", "1"):
             filled.discard(0)  # the row numbers of pandas or R
         unused = sorted(filled.difference(*self.roles.values()))
+        refuse_falling_times(log, {self.names[c]: self._first_numbers(c) for c in unused})
         log.warnings += left_out([self.names[c] or f"column {c + 1}" for c in unused], self.roles)
         return _without_footer(log, texts[0], values)
+
+    def _first_numbers(self, column: int) -> np.ndarray:
+        texts = (str(row[column]) for row in self.table.sample if column < len(row))
+        # The other columns may hold only whole numbers, which do not show the decimal mark.
+        both = [[cells.number(text, mark) for mark in ".,"] for text in texts]
+        return np.fmin.reduce(np.reshape(both, (-1, 2)), axis=1)
 
     def _columns(self, repeats: list[int]) -> tuple[np.ndarray, dict, dict, dict, set[int]]:
         """Each row's line; by column, the numbers, their gaps and the texts; the filled columns."""
