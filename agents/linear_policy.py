@@ -59,7 +59,7 @@ class LinearPolicy:
         Args:
             path: Ends in ".onnx", or in ".py" for a module that needs only NumPy. A failure
                 leaves an old file whole.
-            action_masks: Give the ONNX model an optional input for masks. The module takes them
+            action_masks: Give the ONNX model an input for masks. The module takes them
                 in any case.
         """
         # Imported here, as it brings Numba and SciPy, which `import protorefine` leaves for later.

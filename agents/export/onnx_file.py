@@ -46,14 +46,15 @@ def load(path: PathLike, observing: ObservationCodec, acting: ActionCodec) -> Ca
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3  # errors only
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    masked = bool(session.get_overridable_initializers())
+    masked = any(given.name == "action_masks" for given in session.get_inputs())
 
     def predict(observations: Any, action_masks: Any) -> np.ndarray:
         rows = observing.encode(observations)[0]
         inputs = {"observation": rows.astype(np.float32)}
-        if masked and action_masks is not None:
+        if masked:
             assert isinstance(acting, FiniteActions)
-            joint = given_masks(acting, action_masks, len(rows))
+            masks = np.ones(acting.count, bool) if action_masks is None else action_masks
+            joint = given_masks(acting, masks, len(rows))
             inputs["action_masks"] = acting.written_masks(joint)
         return session.run(["action"], inputs)[0]
 
@@ -84,8 +85,8 @@ class _Graph:
         self._inputs.append(self._described(name, dtype, shape))
         return name
 
-    def store(self, numbers: Any, name: str = "") -> str:
-        name = name or f"numbers_{len(self._stored)}"
+    def store(self, numbers: Any) -> str:
+        name = f"numbers_{len(self._stored)}"
         self._stored.append(self._onnx.numpy_helper.from_array(np.asarray(numbers), name))
         return name
 
@@ -170,8 +171,8 @@ def _allowed(graph: _Graph, acting: ActionCodec) -> str:
     """Joint masks from an input in either of the agent's forms, which its width tells apart."""
     low, high = bounds(acting.space)
     counts, joint = (high - low + 1).astype(np.int64), np.arange(acting.count, dtype=np.int64)
+    # It has no default value, since OpenVINO turns an input that has one into a constant.
     masks = graph.input("action_masks", bool, ["masks", "flags" if len(low) > 1 else acting.count])
-    graph.store(np.ones((1, acting.count), bool), masks)  # a stored input may be left out
     if len(low) == 1:
         return masks
     by_part = graph("Equal", graph("Shape", masks, start=1), counts.sum())

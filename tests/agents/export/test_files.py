@@ -76,6 +76,8 @@ class Case:
         )
 
     def run(self, rows, **inputs):
+        if self.finite:
+            inputs.setdefault("action_masks", np.ones((1, len(self.agent.action_grid)), bool))
         (action,) = self.session.run(None, {"observation": rows, **inputs})
         return action
 
@@ -122,7 +124,9 @@ def test_onnx_gives_the_policys_actions(cases, name):
     assert len(np.unique(expected)) > 1
     for count in (len(expected), 1, 0):
         assert_same(case.run(case.rows[:count]), expected[:count])
-    (given,), (taken,) = case.session.get_inputs(), case.session.get_outputs()
+    (given, *masks), (taken,) = case.session.get_inputs(), case.session.get_outputs()
+    # OpenVINO would drop an input that is also an initializer, and those are not listed here.
+    assert [each.name for each in masks] == ["action_masks"] * case.finite
     assert (given.name, given.type, taken.name) == ("observation", "tensor(float)", "action")
     assert given.shape == ["batch", case.rows.shape[1]]
 
