@@ -1,4 +1,4 @@
-"""All the checks together. They draw no random number and change nothing."""
+"""All the checks together. They change nothing, the agent's random generator included."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -32,7 +32,7 @@ def findings(
             *learner.state.changes.messages,
             learner.goal_problem,
             None if goals else constant_reward(samples),  # other goals would have paid
-            ending_pays(samples, gamma, counted, successes),
+            policy and ending_pays(samples, gamma, counted, successes, fit),
             fit and hidden_state(fit.model, samples, labels),
             policy and broken_promise(policy, samples, gamma),
         ]

@@ -6,9 +6,9 @@ import numpy as np
 
 from protorefine.data.paths import following
 from protorefine.data.samples import Samples
-from protorefine.learner.fit import Controller
+from protorefine.learner.fit import Controller, Fit
 from protorefine.models.counts.model import CountModel
-from protorefine.models.world_model import Model, prediction_error
+from protorefine.models.world_model import Model, WorldModel, prediction_error
 
 HORIZON = 10
 _PATHS = 64
@@ -68,6 +68,25 @@ def multi_step_error(model: Model, samples: Samples) -> float | None:
         imagined = predicted.next_observations
     whole = replace(steps[-1], observations=steps[0].observations)
     return prediction_error(predicted, whole, model).relative()
+
+
+def terminating_share(fit: Fit, starts: np.ndarray, length: int) -> float:
+    """The probability in the model that the greedy policy terminates within `length` steps."""
+    model = fit.model
+    if isinstance(model, CountModel):
+        seen = model.seen.observations
+        moves, surviving = model.successors(seen, fit.act(seen, None, 0)), np.ones(len(seen))
+        for _ in range(length):
+            flows = moves.probabilities[:, 0] * surviving[moves.states[:, 0]]
+            surviving = np.bincount(moves.pairs, flows, len(seen)) + moves.novelty
+        return 1 - float(surviving[model.seen.locate(starts)].mean())
+    assert isinstance(model, WorldModel)
+    states, surviving = model.normaliser(starts), np.ones(len(starts))
+    rng = np.random.default_rng(0)
+    for _ in range(length):
+        step = model.step(states, fit.act(model.observations(states), None, None), rng)
+        states, surviving = step.next_states, surviving * step.continuation
+    return 1 - float(surviving.mean())
 
 
 def _probability_of_arriving(model: CountModel, steps: list[Samples]) -> float:

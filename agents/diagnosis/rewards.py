@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from protorefine.agents.diagnosis.forecasts import terminating_share
 from protorefine.data.paths import whole_episodes
 from protorefine.data.samples import Samples
+from protorefine.learner.fit import Fit
 
 _FEWEST_STEPS, _FEWEST_EPISODES = 30, 5
 _LATEST_STEPS, _LATEST_EPISODES = 5000, 20
@@ -27,7 +29,7 @@ def constant_reward(samples: Samples) -> str | None:
 
 
 def ending_pays(
-    samples: Samples, gamma: float, counted: bool, successes: Sequence[bool | None]
+    samples: Samples, gamma: float, counted: bool, successes: Sequence[bool | None], fit: Fit | None
 ) -> str | None:
     """Warn if terminating early earns more than continuing, and the terminations are failures.
 
@@ -59,6 +61,10 @@ def ending_pays(
     else:
         failing = penalised or _look_like_failures(samples, first, latest, ended, counted)
     if not failing:
+        return None
+    # The episodes include exploration, which may be all that ends them.
+    first_rows, length = [rows[0] for rows in recent], 2 * int(np.median(list(map(len, ended))))
+    if fit and terminating_share(fit, latest.observations[first_rows], length) < 0.5:
         return None
     if penalised:
         return (
