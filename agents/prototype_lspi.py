@@ -16,16 +16,18 @@ from gymnasium import Space
 
 from protorefine.agents import inspection
 from protorefine.agents.checkpoint.agent import SavedAgent
-from protorefine.agents.checkpoint.archive import refusing_damage
+from protorefine.agents.checkpoint.archive import PathOrFile, refusing_damage
 from protorefine.agents.goals import find_goals
 from protorefine.agents.inspection import Explanation
 from protorefine.agents.linear_policy import LinearPolicy
-from protorefine.agents.runner.callbacks import Callbacks, vector_view
+from protorefine.agents.runner.action_range import RangeCheck
+from protorefine.agents.runner.callbacks import Callbacks
 from protorefine.agents.runner.collector import Collector, make_env, warn_of_drift
 from protorefine.agents.runner.layers import wrappers
 from protorefine.agents.runner.loop import TrainingLoop
 from protorefine.agents.runner.signals import SignalGate
 from protorefine.agents.runner.sources import source_for
+from protorefine.agents.runner.views import SingleView, vector_view
 from protorefine.agents.spaces.actions import action_codec, flat_layout
 from protorefine.agents.spaces.observations import ObservationCodec
 from protorefine.agents.spaces.policies import ObservationFunction, flat_policy, predicted
@@ -42,6 +44,7 @@ from protorefine.logging.logger import Logger, imported_sb3_logger, run_folder
 from protorefine.logging.progress import fit_bar, step_bar
 from protorefine.logging.training_log import EPISODE_WINDOW, Episode, TrainingLog
 from protorefine.models.actions import MAX_GRID_AXES
+from protorefine.models.network.availability import require_jax
 from protorefine.settings import COUNT_BASES, Settings
 
 if TYPE_CHECKING:
@@ -128,9 +131,10 @@ class PrototypeLSPI:
     ) -> Self:
         """Take that many steps, rounded up to a whole vector step, and fit to all samples.
 
-        What was learned before is kept. With `reset_num_timesteps=False` the counter, the log
-        folder and the running episodes go on too. A callback that stops the run keeps the policy
-        that it saw. After any exception, Ctrl-C included, the agent is whole and can be saved.
+        What was learned before is kept, and the running episodes go on unless the environment was
+        used in between. With `reset_num_timesteps=False` the counter and the log folder go on too.
+        A callback that stops the run keeps the policy that it saw. After any exception, Ctrl-C
+        included, the agent is whole and can be saved.
         """
         steps, callbacks = _whole("total_timesteps", total_timesteps), Callbacks(callback)
         if log_interval is not None:
@@ -147,7 +151,7 @@ class PrototypeLSPI:
             callbacks.start(self, {"total_timesteps": end, "tb_log_name": tb_log_name})
             finished = True
             if steps:
-                finished = loop.collect(self._ready_collector(reset_num_timesteps), end, callbacks)
+                finished = loop.collect(self._ready_collector(), self._range_check, end, callbacks)
             if self._learner.stale and (finished or self.last_fit is None):
                 loop.refit(final=True)
             callbacks.end()
@@ -220,6 +224,7 @@ class PrototypeLSPI:
         warn_of_drift(source)
         self._learner.set_task(find_goals(env, self._observing))
         self._collector, self._vector_view = Collector(source, self._observing, self._acting), None
+        self._range_check = RangeCheck(self._collector, self._acting, self._learner.rng)
 
     # Acting and understanding
 
@@ -243,7 +248,9 @@ class PrototypeLSPI:
     def linear_policy(self) -> LinearPolicy:
         """The features, prototypes and weights that act, as a policy that needs no model."""
         if self._learner.controller is None:
-            raise ValueError("linear_policy needs a fit: call learn or fit first.")
+            raise ValueError(
+                "There is no policy yet: linear_policy needs a fit. Call learn or fit."
+            )
         if (fit := self._learner.state.fit) is None:
             raise ValueError(
                 "This agent was saved before linear policies existed. Call replan() to fit one."
@@ -385,8 +392,8 @@ class PrototypeLSPI:
 
     # Saving
 
-    def save(self, path: PathLike) -> None:
-        """Write the agent and its samples to `path`, adding ".zip" unless it ends so."""
+    def save(self, path: PathOrFile) -> None:
+        """Write the agent and its samples to an open file, or to a path, which gets ".zip"."""
         from protorefine.agents.checkpoint import format_3  # This imports Numba.
 
         SavedAgent(
@@ -403,7 +410,7 @@ class PrototypeLSPI:
         ).write(path)
 
     @classmethod
-    def load(cls, path: PathLike, env: Any = None, **changes: Any) -> Self:
+    def load(cls, path: PathOrFile, env: Any = None, **changes: Any) -> Self:
         """Read what `save` wrote. `changes` are constructor options; new settings cause a refit."""
         if changes.keys() & {"observation_space", "action_space"}:
             raise ValueError("A saved agent keeps its spaces; load cannot change them.")
@@ -446,8 +453,8 @@ class PrototypeLSPI:
         return self._collector.source.num_envs if self._collector else 0
 
     def get_env(self) -> Any:
-        """The environment with `num_envs`; a single one is in a DummyVecEnv if SB3 is imported."""
-        if self._vector_view is None or not hasattr(self._vector_view, "env_method"):
+        """The environment as SB3's callbacks use it; a single one is in a DummyVecEnv if it can."""
+        if self._vector_view is None or isinstance(self._vector_view, SingleView):
             self._vector_view = vector_view(self.env)
         return self._vector_view
 
@@ -465,7 +472,7 @@ class PrototypeLSPI:
         else:
             self._log.dump()
 
-    def _ready_collector(self, restart: bool) -> Collector:
+    def _ready_collector(self) -> Collector:
         collector = self._collector
         assert collector is not None
         if not collector.was_reset:
@@ -474,7 +481,7 @@ class PrototypeLSPI:
                 int(self._learner.rng.integers(2**31)) if self._seed_spent else self.seed
             )
             self._seed_spent = True
-        elif restart or not collector.can_resume:
+        elif not collector.can_resume:
             collector.reset(None)
         return collector
 
@@ -488,6 +495,8 @@ class PrototypeLSPI:
 
     @contextmanager
     def _loop(self, bar: Any, interval: int | None = None) -> Iterator[TrainingLoop]:
+        if self.settings.model == "network":
+            require_jax()  # Otherwise the error would come only after the first steps.
         env_id = getattr(getattr(self.env, "spec", None), "id", None)
         samples = self._learner.buffer.samples
         terminations = samples.terminated[samples.terminated | samples.truncated].tolist()

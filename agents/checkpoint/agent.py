@@ -9,6 +9,7 @@ from gymnasium import Space
 
 from protorefine.agents.checkpoint.archive import (
     FORMAT,
+    PathOrFile,
     read_archive,
     refusing_damage,
     write_archive,
@@ -17,7 +18,6 @@ from protorefine.agents.checkpoint.schema import require_keys
 from protorefine.agents.spaces.json import space_from_json, space_to_json
 from protorefine.config import Config
 from protorefine.data.samples import Layout
-from protorefine.files import PathLike
 from protorefine.logging.training_log import EPISODE_WINDOW, Episode
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class SavedAgent:
     arrays: dict[str, np.ndarray]  # the learner's
     format: int = FORMAT
 
-    def write(self, path: PathLike) -> None:
+    def write(self, path: PathOrFile) -> None:
         record = {
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),
@@ -65,7 +65,7 @@ class SavedAgent:
         write_archive(path, record, {"episodes": episodes, **self.arrays})
 
     @classmethod
-    def read(cls, path: PathLike) -> Self:
+    def read(cls, path: PathOrFile) -> Self:
         record, arrays = read_archive(path)
         with refusing_damage(path):
             for name, kind in _PLAIN_FIELDS.items():

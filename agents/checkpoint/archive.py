@@ -1,11 +1,12 @@
 """The saved file: a zip of one JSON record and NumPy arrays, described in docs/saved-files.md."""
 
+import io
 import json
 import math
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import IO, Any
 
 import numpy as np
@@ -20,26 +21,32 @@ MAX_RECORD_BYTES = 2**20
 # This much more is allowed, for a small file that was unpacked and zipped again.
 MAX_EXPANSION_BYTES = 2**26
 
+PathOrFile = PathLike | IO[bytes]  # An open file is left open.
+
 
 def write_archive(
-    path: PathLike, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+    path: PathOrFile, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
 ) -> None:
     shapes = {name: np.shape(array) for name, array in arrays.items()}
     text = json.dumps({"format": FORMAT, **record, "arrays": shapes}, allow_nan=False)
-    with write_atomically(_with_suffix(path)) as file, zipfile.ZipFile(file, "w") as archive:
+    opened = (
+        write_atomically(_with_suffix(path))
+        if isinstance(path, str | os.PathLike)
+        else _given(path)
+    )
+    with opened as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(RECORD), text)
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 npy.write_array(member, np.asarray(array), version=(1, 0), allow_pickle=False)
 
 
-def read_archive(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    found = next((name for name in (_with_suffix(path), path) if os.path.isfile(name)), None)
-    if found is None:
-        raise FileNotFoundError(f"There is no saved agent at '{os.fspath(path)}'.")
-    with open(found, "rb") as file, refusing_damage(path), zipfile.ZipFile(file) as archive:
+def read_archive(path: PathOrFile) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    opened = open(_found(path), "rb") if isinstance(path, str | os.PathLike) else _given(path)  # noqa: SIM115
+    with opened as file, refusing_damage(path), zipfile.ZipFile(file) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
-        if unpacked > os.path.getsize(found) + MAX_EXPANSION_BYTES:
+        file.seek(0, os.SEEK_END)
+        if unpacked > file.tell() + MAX_EXPANSION_BYTES:
             raise ValueError(f"it would unpack to {unpacked:,} bytes, far more than its size")
         record = _read_record(archive)
         arrays = {
@@ -50,7 +57,7 @@ def read_archive(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]
 
 
 @contextmanager
-def refusing_damage(path: PathLike) -> Iterator[None]:
+def refusing_damage(path: PathOrFile) -> Iterator[None]:
     """Turn whatever goes wrong in making sense of a file into one ValueError that names it."""
     try:
         yield
@@ -62,11 +69,26 @@ def refusing_damage(path: PathLike) -> Iterator[None]:
         else:
             remedy = "Use an undamaged file written by PrototypeLSPI.save."
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise ValueError(f"Cannot load '{os.fspath(path)}': {cause:.300}. {remedy}") from error
+        name = os.fspath(path) if isinstance(path, str | os.PathLike) else getattr(path, "name", "")
+        shown = f"'{name}'" if name else "the file object"
+        raise ValueError(f"Cannot load {shown}: {cause:.300}. {remedy}") from error
 
 
 class _NewerFormatError(ValueError):
     pass
+
+
+def _given(file: Any) -> AbstractContextManager[IO[bytes]]:
+    if isinstance(file, io.TextIOBase) or not (hasattr(file, "read") or hasattr(file, "write")):
+        raise ValueError(f"Expected a path or a file opened in binary mode, not {file!r:.80}.")
+    return nullcontext(file)
+
+
+def _found(path: PathLike) -> PathLike:
+    found = next((name for name in (_with_suffix(path), path) if os.path.isfile(name)), None)
+    if found is None:
+        raise FileNotFoundError(f"There is no saved agent at '{os.fspath(path)}'.")
+    return found
 
 
 def _with_suffix(path: PathLike) -> str:

@@ -1,12 +1,8 @@
 """SB3's callback protocol, spoken without importing SB3."""
 
-from contextlib import suppress
 from typing import Any
 
-import gymnasium as gym
-
 from protorefine.agents.runner.collector import Collector, Step
-from protorefine.agents.runner.sources import imported_vec_envs
 from protorefine.agents.spaces.observations import ObservationCodec
 
 
@@ -66,20 +62,6 @@ def step_variables(step: Step, collector: Collector, observing: ObservationCodec
         "dones": step.rows.terminated | step.rows.truncated,
         "infos": infos,
     }
-
-
-def vector_view(env: Any) -> Any:
-    """The environment as SB3's tools expect to find it: with `num_envs`, if possible a VecEnv."""
-    if not isinstance(env, gym.Env):
-        return env
-    if vec_envs := imported_vec_envs():
-        with suppress(NotImplementedError):  # SB3 has no VecEnv for nested spaces
-            return vec_envs.DummyVecEnv([lambda: env])
-    return _OneCopy(env)
-
-
-class _OneCopy(gym.Wrapper):
-    num_envs = 1
 
 
 def _is_sb3(callback: Any) -> bool:

@@ -2,10 +2,16 @@
 
 import operator
 import pickle
+from collections import deque
 from collections.abc import Iterator
+from itertools import islice
+from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+
+_DEPTH, _MOST_PARTS, _LARGEST_ARRAY = 3, 32, 100_000  # These limit the cost of a thorough look.
 
 
 def wrappers(env: Any) -> Iterator[Any]:
@@ -21,7 +27,8 @@ class Fingerprint:
 
     Time limits and vector environments assign to an attribute at each reset and step, and most
     environments draw a number at a reset. `thorough` also counts an assignment to any other
-    attribute, though that may only be the user changing a setting.
+    attribute, though that may only be the user changing a setting, and a change in place within
+    an attribute, such as an array, a simulator or a vector environment's copy.
     """
 
     def __init__(self, env: Any, thorough: bool) -> None:
@@ -39,8 +46,30 @@ class Fingerprint:
             state = vars(layer)
             if self._thorough or state.keys() & {"_elapsed_steps", "envs", "processes"}:
                 objects += state.values()
+            if self._thorough:
+                contents += [_contents(value, _DEPTH) for value in state.values()]
             if hasattr(state.get("_np_random"), "bit_generator"):
                 contents.append(repr(state["_np_random"].bit_generator.state))
             if "processes" in state:  # these write their observations into shared memory
                 contents.append(pickle.dumps(state.get("observations")))
         return objects, contents
+
+
+def _contents(value: Any, depth: int) -> Any:
+    """The numbers within a value, down to that depth, in a form that can be compared later."""
+    if isinstance(value, int | float):
+        return repr(value)  # NaN is not equal to itself.
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tobytes() if value.size <= _LARGEST_ARRAY else None
+    if isinstance(value, np.random.Generator):
+        return repr(value.bit_generator.state)
+    if isinstance(value, gym.Env):
+        states = (vars(layer).values() for layer in wrappers(value))
+        return depth and [_contents(part, depth - 1) for state in states for part in state]
+    if not depth or callable(value) or isinstance(value, ModuleType | gym.Space):
+        return None
+    parts = (
+        value if isinstance(value, list | tuple | deque | dict) else getattr(value, "__dict__", ())
+    )
+    first = islice(parts.values() if isinstance(parts, dict) else parts, _MOST_PARTS)
+    return len(parts), [_contents(part, depth - 1) for part in first]

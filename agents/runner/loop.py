@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from protorefine.agents.runner.action_range import RangeCheck
 from protorefine.agents.runner.callbacks import Callbacks, step_variables
 from protorefine.agents.runner.collector import Collector, Step
 from protorefine.agents.runner.signals import SignalGate
@@ -39,12 +40,14 @@ class TrainingLoop:
         self._unscreened: dict[int, Samples] = {}  # by step
         self._warned = False
 
-    def collect(self, collector: Collector, end: int, callbacks: Callbacks) -> bool:
+    def collect(
+        self, collector: Collector, check: RangeCheck, end: int, callbacks: Callbacks
+    ) -> bool:
         """Step and refit until the counter reaches `end`; False if a callback stopped it first."""
         gate = SignalGate()
         with gate.installed(), collector.attended():
             while self._agent.num_timesteps < end:
-                step = self._step(collector, gate)
+                step = self._step(collector, check, gate)
                 last = (now := self._agent.num_timesteps) >= end
                 # A fit just before the closing one would hardly be used.
                 due = self._learner.due and (end - now > now // 20 or not self._learner.report)
@@ -100,11 +103,13 @@ class TrainingLoop:
             self._observing.labels,
         )
 
-    def _step(self, collector: Collector, gate: SignalGate) -> Step:
+    def _step(self, collector: Collector, check: RangeCheck, gate: SignalGate) -> Step:
         agent = self._agent
+        actions = check.actions(self._learner.buffer)  # A trial may reset the environment.
         collector.prepare(agent.num_timesteps)
-        actions = self._learner.explore(collector.observations, collector.masks)
-        step = collector.step(actions, agent.num_timesteps)
+        if actions is None:
+            actions = self._learner.explore(collector.observations, collector.masks)
+        check.add(step := collector.step(actions, agent.num_timesteps))
         with gate:
             if len(samples := step.samples):
                 self._learner.add(samples)

@@ -62,6 +62,9 @@ class GymnasiumVectorSource:
         self.action_space = env.single_action_space
         self._base: Any = env.unwrapped
         self._mode = _autoreset_mode(env)
+        # Gymnasium 1.3's RecordEpisodeStatistics knows of no modes, and miscounts under SAME_STEP.
+        states = [vars(layer) for layer in wrappers(env)]
+        self._statistics_keys = [s.get("_stats_key") for s in states if "_autoreset_mode" in s]
         self._copies_have_masks = use_masks and self._copies_have("action_masks")
 
     def reset(self, seed: int | None) -> tuple[Any, list[Any]]:
@@ -78,7 +81,10 @@ class GymnasiumVectorSource:
             stepped, self._ended = ~self._ended, ended
         elif self._mode == AutoresetMode.SAME_STEP:
             for copy in np.flatnonzero(ended).tolist():
-                last, infos[copy] = infos[copy]["final_obs"], infos[copy].get("final_info", {})
+                # The outer info is the reset's, apart from a vector wrapper's episode statistics.
+                last, outer = infos[copy]["final_obs"], infos[copy]
+                statistics = {key: outer[key] for key in self._statistics_keys if key in outer}
+                infos[copy] = statistics | outer.get("final_info", {})
                 finals[copy] = (last, infos[copy].get("action_mask") if self._use_masks else None)
         elif ended.any():
             lasts = list(iterate(self.env.observation_space, deepcopy(observations)))

@@ -18,7 +18,12 @@ from protorefine.cli.options import (
     configured,
     user_path,
 )
-from protorefine.cli.saved_runs import add_agent_arguments, chosen_agent, recorded_config
+from protorefine.cli.saved_runs import (
+    add_agent_arguments,
+    chosen_agent,
+    fitted_agent,
+    recorded_config,
+)
 from protorefine.cli.summary import print_rows, score, warn_of_cap
 from protorefine.experiments.train.config import RunConfig
 
@@ -62,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
 def _export_policy(args: argparse.Namespace, file: Path, config: RunConfig) -> None:
     from protorefine.agents.export.files import ExportedPolicy  # slow, and --help has no use for it
 
-    agent = PrototypeLSPI.load(file, tensorboard_log=None)
+    agent = fitted_agent(file)
     policy = _linear_policy(agent, file)
     masked = agent.use_masks and agent.transitions().action_masks is not None
     with ExitStack() as stack:
@@ -93,8 +98,6 @@ def _export_policy(args: argparse.Namespace, file: Path, config: RunConfig) -> N
 
 
 def _linear_policy(agent: PrototypeLSPI, file: Path) -> LinearPolicy:
-    if agent.model_kind is None:
-        raise ValueError(f"{file} has no policy yet: train or fit the agent before exporting it.")
     try:
         return agent.linear_policy()
     except ValueError:

@@ -80,13 +80,20 @@ def recorded_config(run: RunFolder | None) -> RunConfig:
     return replace(RunConfig().updated_from(run.config_file), seed=None, settings={})
 
 
+def fitted_agent(file: Path) -> PrototypeLSPI:
+    agent = PrototypeLSPI.load(file, tensorboard_log=None)
+    if agent.model_kind is None:
+        raise ValueError(f"{file} has no policy yet: train or fit the agent first.")
+    return agent
+
+
 @contextmanager
 def agent_in_env(
     args: argparse.Namespace, episodes: int = 1, copies: int | None = 1, **env_kwargs: Any
 ) -> Iterator[tuple[PrototypeLSPI, list[gym.Env]]]:
     """The chosen agent and copies of its environment, as recorded unless flags say otherwise."""
     file, run = chosen_agent(args)
-    agent = PrototypeLSPI.load(file, tensorboard_log=None)
+    agent = fitted_agent(file)
     recipe = configured(recorded_config(run), args).recipe
     with ExitStack() as stack:
         envs = recipe.make_copies(stack, episodes, copies, **env_kwargs)

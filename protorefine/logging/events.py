@@ -24,15 +24,19 @@ HISTOGRAM_BINS = 30
 
 
 def append(path: Path, summaries: list[Summary], step: int, wall_time: float | None) -> None:
-    """The file is open only during a write: there is nothing to flush, close or lose."""
     now = time.time() if wall_time is None else wall_time
+    append_events(path, [Event(wall_time=now, step=step, summary=each) for each in summaries])
+
+
+def append_events(path: Path, events: list[Event]) -> None:
+    """The file is open only during a write: there is nothing to flush, close or lose."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:
         records = RecordWriter(file)
         if file.tell() == 0:
-            records.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
-        for summary in summaries:
-            records.write(Event(wall_time=now, step=step, summary=summary).SerializeToString())
+            events = [Event(wall_time=events[0].wall_time, file_version="brain.Event:2"), *events]
+        for event in events:
+            records.write(event.SerializeToString())
 
 
 def summarise(tag: str, value: Any) -> list[Summary]:

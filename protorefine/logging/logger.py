@@ -96,7 +96,9 @@ class Logger:
             if sb3 and self.verbose:
                 self._own_formats.append(sb3.HumanOutputFormat(sys.stdout))
             if sb3 and self._file:
-                self._own_formats.append(sb3.TensorBoardOutputFormat(str(self._file.parent)))
+                from protorefine.logging.sb3_output import SharedFileOutput
+
+                self._own_formats.append(SharedFileOutput(self._file))
             self._formats = list(self._own_formats)
         return self._formats
 
@@ -159,7 +161,7 @@ class Logger:
         self._level = level
 
     def close(self) -> None:
-        """Finish the file of the writer in `output_formats`. A later write opens another."""
+        """Finish the files of the further runs that `add_scalars` makes in `output_formats`."""
         for output in self._own_formats:
             if hasattr(output, "writer"):
                 with self.guard(f"to {self.dir}"):
