@@ -98,7 +98,8 @@ def test_hidden_state_among_counted_states(hidden):
     [
         pytest.param(lambda x: -abs(x) * (abs(x) <= 1), True, id="failing is free"),
         pytest.param(lambda x: -abs(x) if abs(x) <= 1 else -50, False, id="it is penalised"),
-        pytest.param(lambda x: -abs(x) if abs(x) <= 1 else -3, True, id="too lightly"),
+        pytest.param(lambda x: -abs(x) if abs(x) <= 1 else -3, False, id="lightly but enough"),
+        pytest.param(lambda x: -1 if abs(x) <= 1 else -3, True, id="too lightly"),
         pytest.param(lambda x: 2 - abs(x), False, id="steps pay"),
         pytest.param(lambda x: abs(x) - 2, False, id="costs fall toward a goal"),
         pytest.param(lambda x: -1, False, id="only time costs"),
