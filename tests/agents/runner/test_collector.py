@@ -120,12 +120,12 @@ def test_masks_can_be_ignored():
         PrototypeLSPI(CountingWithMethod(), seed=0, use_masks=False).learn(60)
 
 
-def test_learning_goes_on_in_the_running_episode_or_starts_a_new_one():
+def test_learning_goes_on_in_the_running_episode_even_if_the_counter_restarts():
     agent = PrototypeLSPI(Counting(length=9), seed=0).learn(2).learn(2, reset_num_timesteps=False)
     assert agent.num_timesteps == 4
     assert agent.learn(1).num_timesteps == 1
     times = agent.transitions().observations[:, :2]
-    assert times.tolist() == [[0, 0], [0, 1], [0, 2], [0, 3], [1, 0]]
+    assert times.tolist() == [[0, 0], [0, 1], [0, 2], [0, 3], [0, 4]]
 
 
 def test_using_the_training_env_between_calls_makes_no_false_transition():
