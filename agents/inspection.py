@@ -1,12 +1,18 @@
 """What the agent shows its user of a policy, on flat observations."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from protorefine.agents.spaces.actions import ActionCodec
+from protorefine.models.actions import sampled_limits
+
 if TYPE_CHECKING:
     from protorefine.learner.learner import Learner
+
+_SHOWN = 8  # A message lists at most this many actions.
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,43 @@ def q_values(
     return learner.controller.q_values(observations, actions, learner.config.settings.lookahead)
 
 
+def policy_value(
+    learner: "Learner",
+    acting: ActionCodec,
+    act: Callable[[np.ndarray], np.ndarray],
+    observations: np.ndarray,
+) -> np.ndarray:
+    """As `Controller.value_of`, with a refusal in the user's terms."""
+    from protorefine.control import coverage  # This imports Numba.
+
+    assert learner.controller is not None
+    actions, continuous = learner.buffer.samples.actions, learner.actions.continuous
+    try:
+        return learner.controller.value_of(
+            act, observations, sampled_limits(actions) if continuous else None
+        )
+    except coverage.NotCovered as refusal:
+        gaps = refusal.gaps
+    if continuous:
+        low, high = (_shown(acting, pick(actions, axis=0)[None]) for pick in (np.min, np.max))
+        sampled = f"The samples' actions range from {low} to {high}."
+    else:
+        never = learner.actions.grid[~np.isin(learner.actions.grid, actions)]
+        sampled = f"Never tried in any state: action {_shown(acting, never)}." if len(never) else ""
+    worst = int(gaps.sum(axis=1).argmax())
+    cause = {
+        coverage.UNTRIED: "follows an action unlike any in the samples",
+        coverage.UNSEEN: "depends on states unlike any in the samples",
+        coverage.UNTRIED_THERE: "depends on actions that the samples never show in those states",
+    }[int(gaps[worst].argmax())]
+    where = f" from the observation at index {worst}" if len(gaps) > 1 else ""
+    raise ValueError(
+        f"The samples cannot tell this policy's value: {min(gaps[worst].sum(), 1):.0%} of its "
+        f"return{where} {cause}. {sampled}".rstrip()
+        + " Add samples of this policy, or evaluate it in the environment."
+    )
+
+
 def explain(learner: "Learner", observation: np.ndarray) -> Explanation:
     from protorefine.maths.neighbours import build_index, nearest  # This imports Numba.
 
@@ -45,3 +88,11 @@ def explain(learner: "Learner", observation: np.ndarray) -> Explanation:
 
 def no_features(observations: np.ndarray) -> np.ndarray:
     return np.zeros((len(observations), 0))
+
+
+def _shown(acting: ActionCodec, actions: np.ndarray) -> str:
+    """The first few of these flat actions, in the environment's units."""
+    own = acting.decode(actions[:_SHOWN]).reshape(len(actions[:_SHOWN]), -1)
+    texts = (", ".join(f"{part:.3g}" for part in action) for action in own)
+    more = ", ..." if len(actions) > _SHOWN else ""
+    return ", ".join(text if own.shape[1] == 1 else f"({text})" for text in texts) + more

@@ -10,16 +10,15 @@ from protorefine.agents.spaces.policies import ObservationFunction, predicted
 from protorefine.files import PathLike
 
 if TYPE_CHECKING:
-    from protorefine.control import policy
+    from protorefine.learner.fit import Fit
 
 
 class LinearPolicy:
     """A policy that is linear in prototype features. Later learning leaves it as it is."""
 
-    def __init__(
-        self, linear: "policy.LinearPolicy", observing: ObservationCodec, acting: ActionCodec
-    ) -> None:
-        self._linear, self._observing, self._acting = linear, observing, acting
+    def __init__(self, fit: "Fit", observing: ObservationCodec, acting: ActionCodec) -> None:
+        self._linear, self._observing, self._acting = fit.policy, observing, acting
+        self._fit = fit  # Its model evaluates the policy when the values are first read.
 
     def features(self, observation: Any) -> np.ndarray:
         """(K,) or (batch, K). The last ones are those of `prototypes`, layer by layer."""
@@ -32,14 +31,14 @@ class LinearPolicy:
 
     @property
     def value_weights(self) -> np.ndarray:
-        """(K,): the value is `features @ value_weights`."""
-        return self._linear.value_weights.copy()
+        """(K,): `features @ value_weights` estimates this policy's discounted return."""
+        return self._fit.value_weights.copy()
 
     @property
     def action_weights(self) -> np.ndarray:
         """(K, n): `features @ action_weights` is the flat Box action before it is clipped to the
-        space, or else the value of each finite action."""
-        return self._acting.own_units(self._linear.action_weights.copy(), self._linear.constant)
+        space, or else the value of each finite action, which is -3.4e38 if it is unknown."""
+        return self._acting.own_units(self._fit.action_weights.copy(), self._linear.constant)
 
     def predict(
         self,

@@ -255,12 +255,13 @@ class PrototypeLSPI:
             raise ValueError(
                 "This agent was saved before linear policies existed. Call replan() to fit one."
             )
-        return LinearPolicy(fit.policy, self._observing, self._acting)
+        return LinearPolicy(fit, self._observing, self._acting)
 
     def q_values(self, observation: Any, actions: Any = None) -> np.ndarray:
-        """(actions,) or (batch, actions) values, for the actions in `action_grid`.
+        """(actions,) or (batch, actions) discounted returns of the actions in `action_grid`.
 
-        With `actions`, one for each observation, the result has one value for each.
+        The linear policy acts after the first step. An action that the samples say nothing about
+        has -inf. With `actions`, one for each observation, the result has one value for each.
         """
         if actions is None:
             if self._acting.dimensions > MAX_GRID_AXES:
@@ -312,6 +313,9 @@ class PrototypeLSPI:
         Args:
             policy: An object with SB3's `predict`, or a function of one observation.
             observation: One or a batch; by default, those at which the samples' episodes start.
+
+        Raises:
+            ValueError: If the policy leaves the states and actions that the samples cover.
         """
         samples = self._samples("policy_value")
         act = flat_policy(policy, self._observing, self._acting)
@@ -322,7 +326,7 @@ class PrototypeLSPI:
                 self._learner.update()
             if self._learner.controller is None:
                 raise ValueError("policy_value needs a fit, and none has succeeded.")
-            value = partial(self._learner.controller.value_of, act)
+            value = partial(inspection.policy_value, self._learner, self._acting, act)
             if observation is None:
                 return value(samples.observations[samples.starts])
             return ObservationFunction(self._observing, value)(observation)

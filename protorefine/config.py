@@ -296,6 +296,29 @@ class Offline:
 
 
 @dataclass(frozen=True)
+class Values:
+    """The values that users see. None of these numbers changes a policy."""
+
+    # The critic without penalties. Its rollouts grow with the samples, as a fit's cost does.
+    rollouts: tuple[int, int] = (32, 1024)  # The fewest and the most, besides one per prototype.
+    samples_per_rollout: int = 4
+    horizons: float = 1.0  # The longest rollouts last this many times 1 / (1 - γ),
+    length: tuple[int, int] = (8, 400)  # within these steps. All last the first number.
+    ridge: float = 1e-5
+    depth: int = 32  # The most steps of the model that `q_values` takes before it asks the critic,
+    max_imagined: int = 400  # and the most for all of one observation's actions together.
+    min_slope: float = 1e-3  # The actor's advantages keep this share, and so their order.
+
+    # `policy_value` refuses if this share of the returns' weight lies outside the samples,
+    max_gap: float = 0.05
+    max_single_gap: float = 0.5  # or this share from any one observation.
+    action_margin: float = 0.1  # A model holds for this share of the actions' range past it,
+    state_margin: float = 0.25  # for this many deviations past the states' range,
+    min_reach: float = 1.0  # and at least this far from the nearest sample.
+    behaviour_ridge: float = 1e-4  # The fit of the logged actions must not follow their noise.
+
+
+@dataclass(frozen=True)
 class Config:
     settings: Settings = Settings()
     counts: Counts = Counts()
@@ -306,6 +329,7 @@ class Config:
     changes: Changes = Changes()
     goals: Goals = Goals()
     offline: Offline = Offline()
+    values: Values = Values()
     drop_outliers: bool = True  # One failed reading would otherwise set every scale.
     # In a finite model, a step far from all samples pays the pessimistic value this often.
     novelty_penalty: float = 0.015

@@ -157,6 +157,13 @@ def control_rows(task: str, agents: dict[str, list[PrototypeLSPI]]) -> Iterator[
         )
 
 
+def estimate(agent: PrototypeLSPI, policy: Any, starts: np.ndarray) -> str:
+    try:
+        return number(agent.policy_value(policy, starts).mean())
+    except ValueError:
+        return "refused"
+
+
 def estimate_rows(task: str, agents: dict[str, list[PrototypeLSPI]]) -> Iterator[tuple]:
     env = gym.make(task, max_episode_steps=HORIZON)
     starts = np.array([env.reset(seed=seed)[0] for seed in TEST_SEEDS])
@@ -165,8 +172,8 @@ def estimate_rows(task: str, agents: dict[str, list[PrototypeLSPI]]) -> Iterator
         model = PPO("MlpPolicy", task, seed=0, device="cpu").learn(PPO_STEPS)
         policies["SB3 PPO"] = model, lambda seen: model.predict(seen, deterministic=True)[0]
     for name, (policy, act) in policies.items():
-        estimates = [group[0].policy_value(policy, starts).mean() for group in agents.values()]
-        yield task, name, *map(number, [score(env, act).discounted, *estimates])
+        estimates = [estimate(group[0], policy, starts) for group in agents.values()]
+        yield task, name, number(score(env, act).discounted), *estimates
 
 
 def online_row(task: str, agents: list[PrototypeLSPI]) -> tuple:

@@ -8,7 +8,6 @@ Rounding differs between processors and grows over a run, so record and check on
 
 import argparse
 import sys
-from contextlib import suppress
 
 import numpy as np
 from seeded_runs import agents
@@ -17,9 +16,8 @@ from seeded_runs import agents
 def weights(names: list[str]) -> dict[str, np.ndarray]:
     found = {}
     for name, agent in agents(names):
-        with suppress(ValueError):  # Some of the agents have no linear policy.
-            policy = agent.linear_policy()
-            found[name] = np.column_stack([policy.value_weights, policy.action_weights])
+        if fit := agent._learner.state.fit:  # Some of the agents have no linear policy.
+            found[name] = fit.policy.weights  # These are the planner's, which decide the run.
     return found
 
 

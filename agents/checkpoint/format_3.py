@@ -46,6 +46,7 @@ from protorefine.models.pessimism import Objective
 
 _COUNTERS = "samples_added", "fitted_at", "dynamics_from", "rewards_from", "models_compared_at"
 _OTHERS = "changes", "model_kind", "counts_excluded", "random_state", "last_fit", "cache_version"
+FROM_FORMAT_2 = "policy_from_format_2"  # Present only until such a policy's next fit.
 
 
 def _positive(form: str) -> Array:
@@ -167,6 +168,8 @@ def write(learner: Learner) -> tuple[dict[str, Any], Arrays]:
         "last_fit": learner.report and _plain(asdict(learner.report)),
         "cache_version": model_cache.VERSION,
     }
+    if fit and fit.shows_planned_weights:
+        record[FROM_FORMAT_2] = True
     samples = [getattr(buffer.samples, field.name) for field in fields(Samples)]
     policy, planning = learner.loaded, None
     if fit:
@@ -181,7 +184,7 @@ def write(learner: Learner) -> tuple[dict[str, Any], Arrays]:
 
 
 def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays) -> Learner:
-    require_keys(record, (*_COUNTERS, *_OTHERS))
+    require_keys(record.keys() - {FROM_FORMAT_2}, (*_COUNTERS, *_OTHERS))
     for name in _COUNTERS:
         if type(record[name]) is not int or record[name] < 0:
             raise ValueError(f"its {name} is {record[name]!r:.40}")
@@ -229,7 +232,7 @@ def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays)
             reestimate_model, kind, plan, goal, fitted, changes, config
         )
         offline = bool(learner.report and learner.report.log)
-        fit = Fit(kind, plan, source, goal, config, newest, offline)
+        fit = Fit(kind, plan, source, goal, config, newest, offline, FROM_FORMAT_2 in record)
         learner.set_task(goal and goal.task)
     selection = Selection(kind, compared_at, bool(record["counts_excluded"]))
     learner.state = State(fit, fitted_at, selection, changes)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from protorefine.agents.checkpoint import format_1
+from protorefine.agents.checkpoint.format_3 import FROM_FORMAT_2
 from protorefine.agents.checkpoint.schema import Arrays
 from protorefine.agents.checkpoint.upgrade import spaces_of
 from protorefine.data.samples import Layout
@@ -79,6 +80,7 @@ def _from_progress(
         "random_state": progress["rng"],
         "last_fit": progress["report"],
         "cache_version": 1,
+        FROM_FORMAT_2: True,
     }
     for name in ("dynamics_from", "rewards_from"):
         record[name] = history[name] and seen - count + history[name]

@@ -8,6 +8,7 @@ import numpy as np
 
 from protorefine.agents.checkpoint import format_1
 from protorefine.agents.checkpoint.schema import Arrays, Reading
+from protorefine.config import Values
 from protorefine.control.evaluation import finite_value
 from protorefine.data.samples import Layout
 from protorefine.learner.fit import FittedModel
@@ -24,8 +25,8 @@ def spaces_of(layout: Layout) -> format_1.Spaces:
 class Format1Policy:
     kind = "format_1"
 
-    def __init__(self, saved: format_1.Policy, n_prototypes: int) -> None:
-        self._n_prototypes = n_prototypes
+    def __init__(self, saved: format_1.Policy, config: Values) -> None:
+        self._config = config
         self._saved, self.action_grid, self.relevance = saved, saved.action_grid, saved.relevance
         self.embed, self.novelty = saved.embed, saved.novelty
 
@@ -53,6 +54,9 @@ class Format1Policy:
         cells = ((actions[:, None] - self.action_grid) ** 2).sum(axis=2).argmin(axis=1)
         return np.take_along_axis(table, cells[:, None], axis=1)
 
+    def one_step_values(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return self.q_values(observations, actions, None)[:, 0]
+
     def features(self, observations: np.ndarray) -> np.ndarray:
         return -self._saved.distances(observations)
 
@@ -62,13 +66,16 @@ class Format1Policy:
         return saved.observations[saved.prototype_states[1:]], distances
 
     def value_of(
-        self, act: Callable[[np.ndarray], np.ndarray], observations: np.ndarray
+        self,
+        act: Callable[[np.ndarray], np.ndarray],
+        observations: np.ndarray,
+        limits: np.ndarray | None = None,
     ) -> np.ndarray:
         saved = self._saved
 
         steps = [Successors(*saved.steps(x, act(x))) for x in (saved.observations, observations)]
         objective = Objective(saved.gamma, -np.inf, np.inf, saved.floor, saved.scale)
-        return finite_value(steps[0], steps[1], objective, self._n_prototypes)
+        return finite_value(steps[0], steps[1], objective, self._config)
 
     # As an entry of the schema: later formats carry its arrays unchanged.
 
@@ -81,4 +88,4 @@ class Format1Policy:
         names = [name for name in reading.unread if name.startswith(f"{key}/")]
         arrays = {name.removeprefix(f"{key}/"): reading.unread.pop(name) for name in names}
         saved = format_1.Policy(spaces_of(reading.given["layout"]), arrays)
-        return cls(saved, reading.given["config"].settings.n_prototypes)
+        return cls(saved, reading.given["config"].values)

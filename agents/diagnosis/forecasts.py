@@ -22,11 +22,13 @@ def held_out_scores(policy: Controller, unseen: Samples, gamma: float) -> dict[s
     """How a fit does on samples that came after it."""
     unseen = unseen[-_MOST:]
     promised, ahead = _values(policy, unseen)
-    model = getattr(policy, "model", None)
+    model, known = getattr(policy, "model", None), np.isfinite(promised)
+    returns = _returns(unseen, ahead, gamma)
+    known &= np.isfinite(returns)
     return {
         "multi_step_error": model and multi_step_error(model, unseen),
-        "predicted_return": float(promised.mean()),
-        "realised_return": float(_returns(unseen, ahead, gamma).mean()),
+        "predicted_return": float(promised[known].mean()) if known.any() else None,
+        "realised_return": float(returns[known].mean()) if known.any() else None,
     }
 
 
@@ -37,6 +39,8 @@ def broken_promise(policy: Controller, samples: Samples, gamma: float) -> str | 
     promised, ahead = _values(policy, latest)
     # If Q is right these have mean 0 whoever chose the actions, so exploring does not count.
     td_errors = latest.rewards + gamma * ahead - promised
+    if len(td_errors := td_errors[np.isfinite(td_errors)]) < _BLOCKS:
+        return None
     # Neighbouring steps err alike, so the uncertainty comes from whole stretches.
     means = np.array([block.mean() for block in np.array_split(td_errors, _BLOCKS)])
     margin = _SURE * means.std(ddof=1) / np.sqrt(_BLOCKS)
@@ -106,11 +110,13 @@ def _probability_of_arriving(model: CountModel, steps: list[Samples]) -> float:
 
 
 def _values(policy: Controller, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
-    """Q(x, a) of each step, and Q(x', π(x')), which is 0 after a termination."""
+    """Q(x, a) of each step, and Q(x', π(x')), which is 0 after a termination. NaN if unknown."""
     after, masks = samples.next_observations, samples.next_masks
     chosen = policy.act(after, masks if masks.shape[1] else None, 0)
-    ahead = ~samples.terminated * policy.q_values(after, chosen, 0)[:, 0]
-    return policy.q_values(samples.observations, samples.actions, 0)[:, 0], ahead
+    ahead = np.where(samples.terminated, 0, policy.one_step_values(after, chosen))
+    values = np.array([policy.one_step_values(samples.observations, samples.actions), ahead])
+    values[np.isinf(values)] = np.nan
+    return values[0], values[1]
 
 
 def _returns(samples: Samples, ahead: np.ndarray, gamma: float) -> np.ndarray:

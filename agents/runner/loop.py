@@ -95,7 +95,7 @@ class TrainingLoop:
         features, actions = linear.features(observations), linear.act(observations, None)
         return ModelView(
             observations,
-            features @ linear.value_weights,
+            features @ fit.value_weights,
             actions[:, 0],
             features[:, shown - len(prototypes)],
             np.arange(len(shown)),

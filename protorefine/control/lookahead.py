@@ -3,6 +3,7 @@
 Action values from a few steps imagined ahead even out the features' errors.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -30,12 +31,10 @@ class Lookahead(NamedTuple):
         states = model.support.clip(states) if self.clipped else states
         return np.vstack([self._improved_actions(part) for part in self._batches(states)])
 
-    def q_values(self, observations: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
-        """(n, A) for the grid's actions, or (n, 1) for each observation's own continuous one."""
+    def q_values(self, observations: np.ndarray) -> np.ndarray:
+        """(n, A) the planner's values of the grid's actions, with an unsupported one last."""
         model, objective = self.model, self.plan.objective
         states, grid = model.normaliser(observations), self.plan.policy.actions.grid
-        if actions is not None:
-            return self._returns(states, actions[:, None])
         parts = self._batches(states)
         q_values = np.vstack([self._returns(x, grid[None].repeat(len(x), 0)) for x in parts])
         if not model.support.restricted:
@@ -44,17 +43,23 @@ class Lookahead(NamedTuple):
         lowest = np.where(unsupported, objective.pessimistic, q_values).min(axis=1, keepdims=True)
         return np.where(unsupported, lowest - objective.scale, q_values)
 
-    def _returns(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """(n, m) Q, as the mean over k ≤ depth of Σ_{t<k} γᵗ R_t + γᵏ V(x_k).
+    def n_step_returns(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """(depth, n, m) Σ_{t<k} γᵗ R_t + γᵏ V(x_k), for each k from 1 to the depth."""
+        parts = zip(self._batches(states), self._batches(actions), strict=True)
+        return np.concatenate([list(self._backups(*part)) for part in parts], axis=1)
 
-        Each path starts with one of the (n, m, k) actions, and then follows the linear policy and
-        the model's likeliest outcome. Any other outcome is paid its value V at once.
-        """
+    def _returns(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """(n, m) Q, as the mean of those returns over k."""
+        return sum(self._backups(states, actions), np.zeros(actions.shape[:2])) / self.depth
+
+    def _backups(self, states: np.ndarray, actions: np.ndarray) -> Iterator[np.ndarray]:
+        """Each path starts with one of the (n, m, k) actions, and then follows the linear policy
+        and the model's likeliest outcome. Any other outcome is paid its value V at once."""
         (policy, objective, *_), model = self.plan, self.model
         simulator, outputs_at = Simulator(model, objective), policy.outputs_in(model)
         shape, states = actions.shape[:2], states.repeat(actions.shape[1], axis=0)
         actions, count = actions.reshape(len(states), actions.shape[2]), len(states)
-        total, earned, weights = np.zeros(count), np.zeros(count), np.ones(count)
+        earned, weights = np.zeros(count), np.ones(count)
         for _ in range(self.depth):
             means, rewards, discounts = simulator.mean(states, actions)
             reached, paths, probabilities = model.outcomes(states, actions, means)
@@ -62,12 +67,11 @@ class Lookahead(NamedTuple):
             ahead = np.bincount(paths, probabilities * outputs[:, 0], count)
             earned += weights * rewards
             weights *= discounts
-            total += earned + weights * ahead
+            yield (earned + weights * ahead).reshape(shape)
             earned += weights * (ahead - probabilities[:count] * outputs[:count, 0])
             weights *= probabilities[:count]
             states = reached[:count]
             actions = policy.choose(outputs[:count], model.support.allowed(states))
-        return total.reshape(shape) / self.depth
 
     def _improved_actions(self, states: np.ndarray) -> np.ndarray:
         """(n, k) on each axis, the top of a parabola through Q around the actor's choice."""

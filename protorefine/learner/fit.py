@@ -3,23 +3,26 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, Self
+from typing import Protocol
 
 import numpy as np
 
 from protorefine.config import Config
+from protorefine.control.coverage import Coverage, outside_range
 from protorefine.control.evaluation import finite_value, simulated_value
-from protorefine.control.finite import TOLERANCE, pessimistic_mdp, solve_finite
+from protorefine.control.finite import TOLERANCE, solve_finite
 from protorefine.control.lookahead import Lookahead
 from protorefine.control.plan import Plan
 from protorefine.control.policy import LinearPolicy, PrototypeLayer
+from protorefine.control.values import CountedValues, RolloutValues, in_order_of
+from protorefine.learner.threads import fitting_threads
 from protorefine.maths.mdp.finite_mdp import FiniteMDP
 from protorefine.maths.refinement.cover import behaviour_distances, profiles
-from protorefine.maths.refinement.layers import Prototypes
 from protorefine.models.counts.model import CountModel
 from protorefine.models.discretised import Discretised
 from protorefine.models.goals.model import GoalModel
 from protorefine.models.goals.reward import FittedGoal
+from protorefine.models.successors import Successors
 from protorefine.models.world_model import Model, WorldModel
 
 _COARSE_TOLERANCE = 0.02  # Of one step's reward. A discretised model errs by far more.
@@ -27,21 +30,14 @@ _COARSE_TOLERANCE = 0.02  # Of one step's reward. A discretised model errs by fa
 
 @dataclass(frozen=True)
 class FittedModel:
-    """The estimated finite MDP and its solution. Its last state is the absorbing one."""
+    """The estimated finite MDP, with the policy and its values. The absorbing state is last."""
 
     mdp: FiniteMDP
     observations: np.ndarray  # (S - 1, d) the flat observation of each other state
     values: np.ndarray  # (S,)
-    policy: np.ndarray  # (S,)
+    policy: np.ndarray  # (S,) the nearest action of the grid
     features: np.ndarray  # (S, K) prototype features; K = 0 for a basis that has none
     prototypes: np.ndarray  # (K,) states, the absorbing one among them
-
-    @classmethod
-    def of(
-        cls, mdp: FiniteMDP, observations: np.ndarray, values: np.ndarray, layer: Prototypes
-    ) -> Self:
-        greedy = mdp.q_values(values).argmax(axis=1)
-        return cls(mdp, observations, values, greedy, -layer.distances, layer.states)
 
 
 class Controller(Protocol):
@@ -67,7 +63,10 @@ class Controller(Protocol):
     def q_values(
         self, observations: np.ndarray, actions: np.ndarray | None, lookahead: int | None
     ) -> np.ndarray:
-        """(n, A) for the grid's actions, or (n, 1) for each observation's own."""
+        """(n, A) for the grid's actions, or (n, 1) for each observation's own. -inf if unknown."""
+
+    def one_step_values(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """(n,) cheaper and rougher `q_values`, for means over many samples."""
 
     def features(self, observations: np.ndarray) -> np.ndarray: ...
 
@@ -79,9 +78,15 @@ class Controller(Protocol):
     def novelty(self, observation: np.ndarray) -> float: ...
 
     def value_of(
-        self, act: Callable[[np.ndarray], np.ndarray], observations: np.ndarray
+        self,
+        act: Callable[[np.ndarray], np.ndarray],
+        observations: np.ndarray,
+        limits: np.ndarray | None = None,
     ) -> np.ndarray:
-        """(n,) another policy's discounted returns."""
+        """(n,) another policy's discounted returns, or else `NotCovered`.
+
+        Counts round continuous actions to a grid, so they need the (2, k) limits of those sampled.
+        """
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,8 @@ class Fit:
     config: Config
     newest_weights: np.ndarray | None = None  # This fit's own, if the policy averages several fits.
     offline: bool = False  # The policy was kept near a log's behaviour policy.
+    # A file of format 2 gave users the planner's own weights, and goes on doing so.
+    shows_planned_weights: bool = False
 
     @cached_property
     def model(self) -> Model:
@@ -129,21 +136,45 @@ class Fit:
             observations, masks
         )
 
+    @cached_property
+    def values(self) -> CountedValues | RolloutValues:
+        """The linear policy's returns. Training never asks for them, so they cost it nothing."""
+        if isinstance(model := self.model, CountModel):
+            return CountedValues(self.plan, model, self.config.values)
+        assert isinstance(model, WorldModel)
+        return RolloutValues(self.plan, model, self.config.values)
+
+    @property
+    def value_weights(self) -> np.ndarray:
+        with fitting_threads():
+            return (self.policy if self.shows_planned_weights else self.values).value_weights
+
+    @property
+    def action_weights(self) -> np.ndarray:
+        planned = self.shows_planned_weights or self.policy.actions.continuous
+        with fitting_threads():
+            return (self.policy if planned else self.values).action_weights
+
     def q_values(
         self, observations: np.ndarray, actions: np.ndarray | None, lookahead: int | None
     ) -> np.ndarray:
+        """Finite actions are in the order in which `act` prefers them."""
         policy, depth = self.policy, self._depth(lookahead)
-        if self.kind == "counts":
-            q_values = policy.outputs(observations)[:, 1:]
-        elif policy.actions.continuous:
-            return self.lookahead(policy, max(depth, 1)).q_values(observations, actions)
-        elif depth:
-            q_values = self.lookahead(policy, depth).q_values(observations)
+        with fitting_threads():
+            if self.kind == "counts" or policy.actions.continuous:
+                return self.values.q_values(observations, actions)
+            q_values = self.values.q_values(observations, None)
+        if depth:
+            scores = self.lookahead(policy, depth).q_values(observations)
         else:
-            q_values = policy.features(observations) @ policy.action_weights
+            scores = policy.outputs(observations)[:, 1:]
+        q_values = in_order_of(scores, q_values, self.plan.objective)
         if actions is None:
             return q_values
         return np.take_along_axis(q_values, policy.actions.cells(actions)[:, None], axis=1)
+
+    def one_step_values(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return self.values.q_values(observations, actions, depth=1)[:, 0]
 
     def lookahead(self, policy: LinearPolicy, depth: int) -> Lookahead:
         assert isinstance(self.model, WorldModel)
@@ -170,14 +201,26 @@ class Fit:
         return prototypes, behaviour_distances(theirs, own)[:, 0]
 
     def value_of(
-        self, act: Callable[[np.ndarray], np.ndarray], observations: np.ndarray
+        self,
+        act: Callable[[np.ndarray], np.ndarray],
+        observations: np.ndarray,
+        limits: np.ndarray | None = None,
     ) -> np.ndarray:
-        model, objective = self.model, self.plan.objective
+        model, objective, config = self.model, self.plan.objective, self.config.values
         if isinstance(model, WorldModel):
-            return simulated_value(model, objective, act, observations)
+            coverage = Coverage.of(model, self.features, config)
+            return simulated_value(coverage, objective.gamma, act, observations)
         assert isinstance(model, CountModel)
-        steps = (model.successors(x, act(x)) for x in (model.seen.observations, observations))
-        return finite_value(next(steps), next(steps), objective, self.config.settings.n_prototypes)
+
+        def steps(observations: np.ndarray) -> Successors:
+            found = model.successors(observations, actions := act(observations))
+            if limits is None:
+                return found
+            untried = outside_range(actions, limits, config).any(axis=1)
+            return found._replace(novelty=np.maximum(found.novelty, untried))
+
+        parts = steps(model.seen.observations), steps(observations)
+        return finite_value(*parts, objective, config, model.seen.find(observations) < 0)
 
     @cached_property
     def discretised(self) -> Discretised:
@@ -187,21 +230,22 @@ class Fit:
 
     @cached_property
     def fitted_model(self) -> FittedModel:
-        """On counts it has the policy's values. A discretised model is solved on its own."""
-        objective, config, rng = self.plan.objective, self.config, np.random.default_rng(0)
-        if isinstance(model := self.model, CountModel):
-            mdp, observations = pessimistic_mdp(model, objective, config), model.seen.observations
-            embeddings, tol = model.embed(observations), TOLERANCE * objective.scale
+        """It has the linear policy's values. A discretised model's own would be far coarser."""
+        objective, values, rng = self.plan.objective, self.values, np.random.default_rng(0)
+        if isinstance(values, CountedValues):
+            mdp, observations = values.mdp, values.model.seen.observations
+            actions, own, tol = values.chosen, values.state_values, TOLERANCE
         else:
-            finite, tol = self.discretised, _COARSE_TOLERANCE * objective.scale
-            successors = finite.successors(*model.actions.with_each(finite.states), rng)
-            penalised = successors.pessimistic(objective.pessimistic, config.novelty_penalty)
-            mdp, embeddings = penalised.mdp(finite.allowed, objective.gamma), finite.embeddings
+            finite, tol = self.discretised, _COARSE_TOLERANCE
+            successors = finite.successors(*self.model.actions.with_each(finite.states), rng)
+            mdp = successors.mdp(finite.allowed, objective.gamma)
             observations = finite.model.observations(finite.states)
-        own = np.append(self.policy.outputs(observations)[:, 0], 0)
-        solved = solve_finite(mdp, embeddings, own, config.settings, tol, rng)
-        values = own if self.kind == "counts" else solved.values
-        return FittedModel.of(mdp, observations, values, solved.prototypes)
+            with fitting_threads():
+                actions, own = values.at(finite.states)
+        own, cells = np.append(own, 0), np.append(self.model.actions.cells(actions), 0)
+        embeddings, settings = self.embed(observations), self.config.settings
+        layer = solve_finite(mdp, embeddings, own, settings, tol * objective.scale, rng).prototypes
+        return FittedModel(mdp, observations, own, cells, -layer.distances, layer.states)
 
     def _depth(self, lookahead: int | None) -> int:
         """On counts the values are exact in the model, so lookahead would change nothing."""

@@ -190,7 +190,8 @@ def test_logged_actions_are_checked_and_one_row_is_enough():
     with pytest.raises(ValueError, match="its own mask"):
         agent.fit(Transitions(row, [2], [1], row, [True], None, [[1, 1, 0]], [[1, 1, 0]]))
     agent.fit(Transitions(row, [2.0], [1], row, [True]))
-    assert agent.transitions().actions.tolist() == [2] and np.isfinite(agent.q_values(row)).all()
+    assert agent.transitions().actions.tolist() == [2]
+    assert agent.q_values(row)[0] == pytest.approx([-np.inf, -np.inf, 1], abs=0.01)
 
 
 @pytest.mark.parametrize("space", [Discrete(9), Box(0, 9, (1,))])

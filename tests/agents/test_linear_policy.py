@@ -82,7 +82,13 @@ def test_the_weights_give_the_values_of_finite_actions(env, kind):
     agent = PrototypeLSPI(env, seed=0, lookahead=0).learn(90)
     policy, seen, grid = agent.linear_policy(), agent.transitions().observations, agent.action_grid
     q_values = policy.features(seen) @ policy.action_weights
-    assert agent.model_kind == kind and q_values == pytest.approx(agent.q_values(seen))
+    assert agent.model_kind == kind
+    # Beyond counts, `q_values` first takes steps in the model, which the weights cannot.
+    known, tolerance = np.where(q_values < -1e38, -np.inf, q_values), 0.1 * (kind == "kernel")
+    assert known == pytest.approx(agent.q_values(seen), rel=tolerance)
+    assert np.array_equal(
+        q_values.argsort(kind="stable"), agent.q_values(seen).argsort(kind="stable")
+    )
     assert np.array_equal(policy.predict(seen)[0], grid[q_values.argmax(axis=1)])
     if grid.ndim == 1:
         masks = np.arange(len(grid)) != q_values.argmax(axis=1)[:, None]

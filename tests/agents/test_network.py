@@ -14,6 +14,7 @@ import pytest
 from agent_envs import Sampled, assert_same_samples
 from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.wrappers import TimeLimit
+from saved_files import planned_values
 from small_networks import SMALL_NETWORKS
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -241,7 +242,7 @@ def test_the_kept_file_still_acts_and_resumes():
         PrototypeLSPI.load(KEPT / "network", "CartPole-v1"),
         np.load(KEPT / "network.npz"),
     )
-    assert np.allclose(loaded.q_values(then["observations"]), then["q_values"], rtol=1e-4)
+    assert np.allclose(planned_values(loaded, then["observations"]), then["q_values"], rtol=1e-4)
     assert loaded.learn(5, reset_num_timesteps=False).last_fit.samples == then["steps"] + 5
     assert loaded.model_kind == "network"
 

@@ -91,8 +91,10 @@ def test_networks_explore_with_the_actor_and_the_kernel_model_with_the_critic(fi
 def test_a_policy_is_linear_in_its_features(fit):
     linear, features = fit.policy, fit.features(CELLS)
     assert features @ linear.constant == pytest.approx(np.ones(9))
-    assert features @ linear.action_weights == pytest.approx(fit.q_values(CELLS, None, 0))
-    values, q_values = features @ linear.value_weights, features @ linear.action_weights
+    values, q_values = features @ fit.value_weights, features @ fit.action_weights
+    assert np.array_equal(q_values.argsort(), fit.q_values(CELLS, None, 0).argsort())
+    going_left = -1 + 0.9 * EXACT[np.maximum(np.arange(9) - 1, 0)]
+    assert q_values[:, 0] == pytest.approx(going_left, abs=1)
     assert values == pytest.approx(EXACT, abs=1)
     assert values == pytest.approx(q_values.max(axis=1), abs=0.1)
 

@@ -42,14 +42,22 @@ def test_it_acts_as_it_did_and_saving_keeps_it_so(name, tmp_path):
     assert (again.settings, again.last_fit) == (agent.settings, agent.last_fit)
 
 
-@pytest.mark.filterwarnings("ignore:About")
+# In these, the fixed action was never tried in some of the states.
+UNTRIED = "Taxi-v4", "counts_box_actions", "counts_masks_ignored", "counts_tuple"
+
+
 @pytest.mark.parametrize("name", agents_with("policy_value"))
 def test_its_model_and_estimates_are_as_they_were(name):
     agent, then = PrototypeLSPI.load(agent_path(name)), expected_answers(name)
     assert_close(agent.fitted_model.mdp.rewards, then["model_rewards"])
     assert_close(agent.fitted_model.values, then["model_values"])
-    values = agent.policy_value(lambda _: then["fixed_action"], then["observations"])
-    assert values == pytest.approx(then["policy_value"], rel=1e-3, abs=1e-3 * np.abs(values).max())
+    question = lambda _: then["fixed_action"], then["observations"]
+    if name in UNTRIED:
+        with pytest.raises(ValueError, match="never show in those states"):
+            agent.policy_value(*question)
+    else:
+        values, expected = agent.policy_value(*question), then["policy_value"]
+        assert values == pytest.approx(expected, rel=1e-3, abs=1e-3 * np.abs(values).max())
     assert_acts_as_it_did(agent, then)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from agent_envs import Corridor, assert_same_samples
 from numpy.lib import format as npy
+from saved_files import planned_values
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from protorefine import PrototypeLSPI
@@ -219,6 +220,6 @@ def test_files_of_every_later_format_still_act_and_resume(version, env_id):
     """The files come from scripts/keep_saved_files.py, run once by the release of each format."""
     folder = KEPT / f"format_{version}"
     loaded, then = PrototypeLSPI.load(folder / env_id, env_id), np.load(folder / f"{env_id}.npz")
-    assert np.allclose(loaded.q_values(then["observations"]), then["q_values"], rtol=1e-4)
+    assert np.allclose(planned_values(loaded, then["observations"]), then["q_values"], rtol=1e-4)
     loaded.learn(5, reset_num_timesteps=False)
     assert loaded.num_timesteps == len(loaded.transitions()) == then["steps"] + 5

@@ -94,7 +94,8 @@ def test_any_spaces_learn_predict_save_and_load(observation_space, action_space,
     actions, values = agent.predict(seen)[0], agent.q_values(seen)
     assert actions in batch_space(action_space, steps)
     assert agent.predict(env.seen[0])[0] in action_space
-    assert values.shape == (steps, len(agent.action_grid)) and np.isfinite(values).all()
+    assert values.shape == (steps, len(agent.action_grid)) and (values < np.inf).all()
+    assert np.isfinite(agent.q_values(data.observations).max(axis=1)).all()
     assert np.isfinite(agent.features(seen)).all()
     assert agent.relevance.shape == (ObservationCodec(observation_space).size,)
     assert all(found in observation_space for found in agent.explain(env.seen[0]).prototypes)
