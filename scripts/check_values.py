@@ -22,8 +22,8 @@ from protorefine.experiments.table import Table
 
 STATES, ROLLOUTS = 8, 8
 LONG = 460  # steps, after which a discount of 0.99 has fallen to 1%
-HEADS = "Family", "Return", "Noise", "Planner's critic", "`value_weights`", "`q_values`"
-HEADS += "`policy_value`", "`fitted_model`"
+HEADS = "Family", "Return", "Noise", "Planner's critic", "value_weights", "q_values"
+HEADS += "policy_value", "fitted_model"
 
 
 def batch(agent: PrototypeLSPI, observations: list[Any]) -> Any:
