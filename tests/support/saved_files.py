@@ -1,6 +1,9 @@
-"""The files that release 0.1.0 saved, and its answers; see scripts/make_format_1_fixtures.py."""
+"""The files that earlier formats saved, their answers, and ways to alter a saved file."""
 
 import functools
+import io
+import json
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +13,43 @@ import numpy as np
 
 from protorefine.agents.checkpoint.format_1 import neighbours
 
-FORMAT_1 = Path(__file__).parents[1] / "saved" / "format_1"
+SAVED = Path(__file__).parents[1] / "saved"
+FORMAT_1 = SAVED / "format_1"
 AGENTS = sorted(path.stem for path in FORMAT_1.glob("*.zip"))
+
+
+def members(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def rewrite(path, contents, method=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(path, "w", method, compresslevel=1) as archive:
+        for name, content in contents.items():
+            archive.writestr(name, content)
+
+
+def change_record(path, change):
+    contents = members(path)
+    record = json.loads(contents["agent.json"])
+    change(record)
+    rewrite(path, {**contents, "agent.json": json.dumps(record)})
+
+
+def put_array(path, name, array):
+    """Add or replace an array, and record its shape."""
+    np.save(content := io.BytesIO(), array)
+    rewrite(path, {**members(path), f"{name}.npy": content.getvalue()})
+    change_record(path, lambda record: record["arrays"].update({name: array.shape}))
+
+
+def with_another_cache(path):
+    """Make a file's cache one of another version, with arrays that this release does not know."""
+    change_record(path, lambda record: record["progress"].update(cache_version=-1))
+    change_record(path, lambda record: record["arrays"].pop("cache/newest"))
+    put_array(path, "cache/model", np.array("unheard of"))
+    put_array(path, "cache/model/unheard of/weights", np.full((2, 3), np.nan))
+    return path
 
 
 def agent_path(name: str) -> Path:

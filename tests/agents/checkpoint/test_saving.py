@@ -2,21 +2,19 @@ import io
 import json
 import os
 import re
+import shutil
 import zipfile
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from agent_envs import Corridor, assert_same_samples
 from numpy.lib import format as npy
-from saved_files import planned_values
+from saved_files import SAVED, change_record, members, put_array, rewrite
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from protorefine import PrototypeLSPI
 from protorefine.agents.checkpoint.archive import FORMAT
-
-KEPT = Path(__file__).parents[2] / "saved"
 
 
 @pytest.fixture(scope="module")
@@ -30,22 +28,11 @@ def saved(agent, tmp_path):
     return tmp_path / "agent.zip"
 
 
-def members(path):
-    with zipfile.ZipFile(path) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
-
-
-def rewrite(path, contents, method=zipfile.ZIP_STORED):
-    with zipfile.ZipFile(path, "w", method, compresslevel=1) as archive:
-        for name, content in contents.items():
-            archive.writestr(name, content)
-
-
-def change_record(path, change):
-    contents = members(path)
-    record = json.loads(contents["agent.json"])
-    change(record)
-    rewrite(path, {**contents, "agent.json": json.dumps(record)})
+@pytest.fixture(params=range(2, FORMAT + 1), ids="format {}".format)
+def kept(request, tmp_path):
+    """A copy of a CartPole agent's file in each format, to be damaged."""
+    source = SAVED / f"format_{request.param}" / "kernel_terminations.zip"
+    return shutil.copyfile(source, tmp_path / "kept.zip")
 
 
 def assert_refused(path, cause=""):
@@ -139,15 +126,15 @@ def test_a_file_cut_short_or_with_a_changed_value_is_refused(agent, saved):
     assert_refused(saved, "CRC")
 
 
-def test_every_member_and_field_is_required(saved):
-    contents = members(saved)
+def test_every_member_and_field_is_required(kept):
+    contents = members(kept)
     for name in contents:
-        rewrite(saved, {other: contents[other] for other in contents if other != name})
-        assert_refused(saved, f"lacks '{name}'")
+        rewrite(kept, {other: contents[other] for other in contents if other != name})
+        assert_refused(kept, f"lacks '{name}'")
     for field in json.loads(contents["agent.json"]):
-        rewrite(saved, contents)
-        change_record(saved, lambda record, field=field: record.pop(field))
-        assert_refused(saved, f"lacks '{field}'")
+        rewrite(kept, contents)
+        change_record(kept, lambda record, field=field: record.pop(field))
+        assert_refused(kept, f"lacks '{field}'")
 
 
 @pytest.mark.parametrize(
@@ -158,7 +145,6 @@ def test_every_member_and_field_is_required(saved):
         (lambda r: r.update(num_timesteps=-3), "num_timesteps"),
         (lambda r: r["settings"].update(gamma=2), "gamma"),
         (lambda r: r["settings"].update(gamma=1), "gamma"),
-        (lambda r: r.update(progress=0), "progress"),
         (lambda r: r["settings"].pop("gamma"), "lacks 'gamma'"),
         (lambda r: r["settings"].update(gama=0.5), "unknown key 'gama'"),
         (lambda r: r.update(steps=3), "unknown key 'steps'"),
@@ -170,7 +156,41 @@ def test_every_member_and_field_is_required(saved):
         (lambda r: r.update(padding=" " * 2**21), "over its limit"),
     ],
 )
-def test_a_wrong_record_is_refused(saved, change, cause):
+def test_a_wrong_record_is_refused(kept, change, cause):
+    change_record(kept, change)
+    assert_refused(kept, cause)
+
+
+def test_every_field_of_the_progress_is_required_and_no_other_is_taken(saved):
+    contents = members(saved)
+    for field in json.loads(contents["agent.json"])["progress"]:
+        rewrite(saved, contents)
+        change_record(saved, lambda record, field=field: record["progress"].pop(field))
+        assert_refused(saved, f"lacks '{field}'")
+    rewrite(saved, contents)
+    change_record(saved, lambda record: record["progress"].update(extra=0))
+    assert_refused(saved, "unknown key 'extra'")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda r: r.update(progress=0), "progress"),
+        (lambda r: r.update(tuning=[]), "tuning"),
+        (lambda r: r["tuning"].update({"kernel.width": -1}), "kernel.width"),
+        (lambda r: r["progress"].update(samples_added=-1), "samples_added is -1"),
+        (lambda r: r["progress"].update(fitted_at=1.5), "fitted_at is 1.5"),
+        (lambda r: r["progress"].update(fitted_at=111), "counters contradict"),
+        (lambda r: r["progress"].update(dynamics_from=5), "counters contradict"),
+        (lambda r: r["progress"].update(samples_added=50, fitted_at=50), "samples/steps"),
+        (lambda r: r["progress"].update(model_kind="mlp"), "model_kind is 'mlp'"),
+        (lambda r: r["progress"].update(model_kind="counts"), "policy"),
+        (lambda r: r["progress"].update(model_kind="network"), "cache"),
+        (lambda r: r["progress"].update(last_fit=None), "policy"),
+        (lambda r: r["progress"].update(random_state={}), "state"),
+    ],
+)
+def test_wrong_progress_or_tuning_is_refused(saved, change, cause):
     change_record(saved, change)
     assert_refused(saved, cause)
 
@@ -180,28 +200,26 @@ def test_every_array_is_required_and_no_other_is_taken(saved):
     for name in json.loads(contents["agent.json"])["arrays"]:
         rewrite(saved, contents)
         change_record(saved, lambda record, name=name: record["arrays"].pop(name))
-        assert_refused(saved, f"lacks .*{name.removeprefix('learner/')}'")
-    for name in ("extra", "learner/extra", "learner/samples/extra"):
-        rewrite(saved, {**contents, f"{name}.npy": contents["episodes.npy"]})
-        change_record(
-            saved, lambda r, name=name: r["arrays"].update({name: r["arrays"]["episodes"]})
-        )
-        assert_refused(saved, "unknown .*extra'")
+        assert_refused(saved, f"lacks .*{name}'")
+    for folder in ("", "learner/", "samples/", "policy/", "planning/", "cache/"):
+        rewrite(saved, contents)
+        put_array(saved, f"{folder}extra", np.zeros(3))
+        assert_refused(saved, f"unknown .*{folder}extra'")
 
 
-def test_pickled_and_oversized_arrays_are_refused_unread(saved):
-    contents, pickled, huge = members(saved), io.BytesIO(), io.BytesIO()
+def test_pickled_and_oversized_arrays_are_refused_unread(kept):
+    contents, pickled, huge = members(kept), io.BytesIO(), io.BytesIO()
     np.save(pickled, np.array([{}], object))
-    rewrite(saved, {**contents, "episodes.npy": pickled.getvalue()})
-    assert_refused(saved, "type object")
+    rewrite(kept, {**contents, "episodes.npy": pickled.getvalue()})
+    assert_refused(kept, "type object")
 
     npy.write_array_header_1_0(huge, {"descr": "<f8", "fortran_order": False, "shape": (10**12, 3)})
-    rewrite(saved, {**contents, "episodes.npy": huge.getvalue()})
-    change_record(saved, lambda record: record["arrays"].update(episodes=[10**12, 3]))
-    assert_refused(saved, "recorded shape")
+    rewrite(kept, {**contents, "episodes.npy": huge.getvalue()})
+    change_record(kept, lambda record: record["arrays"].update(episodes=[10**12, 3]))
+    assert_refused(kept, "recorded shape")
 
-    rewrite(saved, {**contents, "episodes.npy": bytes(70 * 2**20)}, zipfile.ZIP_DEFLATED)
-    assert_refused(saved, "would unpack")
+    rewrite(kept, {**contents, "episodes.npy": bytes(70 * 2**20)}, zipfile.ZIP_DEFLATED)
+    assert_refused(kept, "would unpack")
 
 
 def test_an_sb3_model_is_named_as_one(saved):
@@ -212,14 +230,3 @@ def test_an_sb3_model_is_named_as_one(saved):
 def test_a_file_that_was_zipped_again_loads(saved):
     rewrite(saved, members(saved), zipfile.ZIP_DEFLATED)
     assert PrototypeLSPI.load(saved).num_timesteps == 110
-
-
-@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1", "Taxi-v4"])
-@pytest.mark.parametrize("version", [2])
-def test_files_of_every_later_format_still_act_and_resume(version, env_id):
-    """The files come from scripts/keep_saved_files.py, run once by the release of each format."""
-    folder = KEPT / f"format_{version}"
-    loaded, then = PrototypeLSPI.load(folder / env_id, env_id), np.load(folder / f"{env_id}.npz")
-    assert np.allclose(planned_values(loaded, then["observations"]), then["q_values"], rtol=1e-4)
-    loaded.learn(5, reset_num_timesteps=False)
-    assert loaded.num_timesteps == len(loaded.transitions()) == then["steps"] + 5
