@@ -9,6 +9,16 @@ import numpy as np
 from protorefine.agents.checkpoint import format_1
 from protorefine.agents.checkpoint.format_3 import FROM_FORMAT_2
 from protorefine.agents.checkpoint.schema import Arrays
+from protorefine.agents.checkpoint.schema import (
+    Array,
+    Arrays,
+    Entry,
+    Reading,
+    Sizes,
+    Word,
+    between,
+    indices,
+)
 from protorefine.agents.checkpoint.upgrade import spaces_of
 from protorefine.data.samples import Layout
 from protorefine.models.normaliser import Normaliser
@@ -36,6 +46,39 @@ _CACHE_NAMES = {
     "last_rewards": "terminal_rewards",
 }
 
+_KINDS = "counts", "kernel", "network", "kernel_with_goal", "network_with_goal"
+_GAMMA = Array("float", lambda gamma, _: 0 <= gamma < 1)
+# Format 3's reader never sees these arrays as they were saved, so they are checked here.
+_COUNTS: dict[str, Entry] = {
+    "model/observations": Array("float S d"),
+    "values": Array("float S+1"),
+    "model/visits": between("int pairs", 0, np.inf),
+    "model/rewards": Array("float pairs"),
+    "model/risks": between("float pairs", 0, 1),
+    "model/edges": indices("int edges 2", "pairs"),
+    "model/chances": between("float edges", 0, 1),
+    "scales/gamma": _GAMMA,
+    "scales/scale": Array("float", lambda scale, _: 0 < scale < np.inf),
+    "scales/floor": Array("float"),
+}
+_BOUNDS: dict[str, Entry] = {
+    f"bounds/{name}": Array("float") for name in ("least", "most", "floor")
+}
+_AIM: dict[str, Entry] = {
+    "model/aim/desired": Array("int G"),
+    "model/aim/scale": Array("float G"),
+    "model/aim/payoff/origin": Array("float G+G"),
+    "model/world/coordinates/sources": Array("int D"),
+    **{
+        f"model/world/coordinates/{name}": Array("float D", lambda *_: True)
+        for name in _COORDINATES[1:-1]
+    },
+}
+# These match the other names in a policy, which are either handed on or no longer read.
+_OTHER_COUNTS = "model/allowed|scales/pessimism|prototypes/.*"
+_OTHER_CONTINUOUS = "linear/weights|linear/basis/.*|latest(/.*)?|depth|reach|request/.*"
+_OTHER_AIM = "model/world/.*|model/aim/(achieved|examples|level|payoff/.*)"
+
 
 def from_format_1(layout: Layout, arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
     old = format_1.read(spaces_of(layout), arrays)
@@ -61,11 +104,13 @@ def _from_progress(
     """Format 2 kept no step numbers or origins. The samples are taken to be the latest steps, with
     those from logs first."""
     count, seen = len(arrays["samples/rewards"]), progress["seen"]
-    history, choice, kind = progress["history"], progress["choice"], str(arrays["policy"])
+    history, choice = progress["history"], progress["choice"]
+    kind = Word(("none", "format_1", *_KINDS)).read("policy", Reading(dict(arrays), {}, {}))
     found = arrays | _none("planning")
     if kind not in ("none", "format_1"):
-        old = _under(f"policy/{kind}", arrays)
-        found = {name: array for name, array in arrays.items() if not name.startswith("policy")}
+        old, folder = _under(f"policy/{kind}", arrays), f"policy/{kind}/"
+        found = {name: x for name, x in arrays.items() if not name.startswith(folder)}
+        _check_policy(kind, old, {"d": len(layout.low)})
         kind = kind.removesuffix("_with_goal")
         found |= _from_counts(layout, old) if kind == "counts" else _from_continuous(kind, old)
     found["samples/steps"] = np.arange(seen - count, seen)
@@ -85,6 +130,22 @@ def _from_progress(
     for name in ("dynamics_from", "rewards_from"):
         record[name] = history[name] and seen - count + history[name]
     return record, found
+
+
+def _check_policy(kind: str, old: Arrays, sizes: Sizes) -> None:
+    table, others = _COUNTS, _OTHER_COUNTS
+    if kind != "counts":
+        goal = kind.endswith("_with_goal")
+        model = "model/world" if goal else "model"
+        table = _BOUNDS | {f"{model}/gamma": _GAMMA} | (_AIM if goal else {})
+        if kind.startswith("network"):
+            table[f"{model}/forfeit"] = between("float", 0, np.inf)
+        others = f"{_OTHER_CONTINUOUS}|{_OTHER_AIM if goal else 'model/.*'}"
+    reading = Reading(dict(old), sizes, {})
+    for name, entry in table.items():
+        entry.read(name, reading)
+    if unknown := [name for name in reading.unread if not re.fullmatch(others, name)]:
+        raise ValueError(f"it has the unknown array {min(unknown)!r}")
 
 
 def _from_continuous(kind: str, old: Arrays) -> Arrays:
