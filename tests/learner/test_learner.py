@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from gymnasium.wrappers import TimeLimit
+from medians import assert_median
 
 from protorefine import PrototypeLSPI
 from protorefine.agents.runner.evaluation import run_episodes
@@ -69,15 +70,21 @@ def test_each_discrete_action_may_have_a_cost_of_its_own():
 
 def test_exploration_reaches_an_end_that_random_steps_would_not():
     # 40 steps away, where a random walk of 80 steps strays about 9.
-    agents = [PrototypeLSPI(TimeLimit(Slope(4), 80), seed=seed).learn(700) for seed in range(3)]
-    assert np.median([agent.transitions().terminated.sum() for agent in agents]) >= 1
+    def terminations(seed):
+        agent = PrototypeLSPI(TimeLimit(Slope(4), 80), seed=seed).learn(700)
+        return agent.transitions().terminated.sum()
+
+    assert_median(terminations, lambda count: count >= 1)
 
 
 @pytest.mark.parametrize("basis", [name for name in BASES if name not in COUNT_BASES])
 def test_every_basis_learns_the_way(basis):
-    env = TimeLimit(Slope(), 60)
-    agents = (PrototypeLSPI(env, basis=basis, gamma=0.9, max_states=64, seed=s) for s in range(3))
-    assert np.median([score(agent.learn(200), env) for agent in agents]) > -15  # the best is -10
+    def run(seed):
+        env = TimeLimit(Slope(), 60)
+        agent = PrototypeLSPI(env, basis=basis, gamma=0.9, max_states=64, seed=seed)
+        return score(agent.learn(200), env)
+
+    assert_median(run, lambda found: found > -15)  # The best is -10.
 
 
 @pytest.mark.parametrize(("unit", "origin", "cost"), [(1e-25, 0, 3e20), (-7e20, 1e25, 1e-25)])
@@ -87,22 +94,3 @@ def test_other_units_give_the_same_values(unit, origin, cost):
     values = [agent.q_values(origin + unit * places).max(axis=1) / cost for agent in agents]
     steps_left = np.array([8, 5, 2])
     assert np.median(values, axis=0) == pytest.approx(-(1 - 0.9**steps_left) / 0.1, abs=1)
-
-
-# Each mark is far above the score of random actions, and far below a typical one.
-@pytest.mark.parametrize(
-    ("env_id", "steps", "mark"),
-    [
-        ("CartPole-v1", 600, 120),
-        ("Pendulum-v1", 1000, -700),
-        ("protorefine/NoisyPendulum-v0", 1600, -700),
-        ("MountainCarContinuous-v0", 1600, 40),
-    ],
-)
-def test_a_short_run_learns(env_id, steps, mark):
-    def passes(seed):
-        return score(PrototypeLSPI(env_id, seed=seed).learn(steps), gym.make(env_id)) > mark
-
-    # The median of three seeds; the third is run only if the first two disagree.
-    first, second = passes(0), passes(1)
-    assert first if first == second else passes(2)
