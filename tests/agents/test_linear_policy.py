@@ -27,7 +27,7 @@ class Weighted:
 
 @pytest.fixture(scope="module")
 def pendulum():
-    return PrototypeLSPI("Pendulum-v1", seed=0).learn(1500)
+    return PrototypeLSPI("Pendulum-v1", seed=0).learn(600)
 
 
 def reloaded(agent, folder, **changes):

@@ -3,10 +3,10 @@
 import itertools
 import pickle
 import random
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -14,7 +14,7 @@ import pytest
 from agent_envs import Sampled, assert_same_samples
 from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.wrappers import TimeLimit
-from saved_files import planned_values
+from saved_files import with_another_cache
 from small_networks import SMALL_NETWORKS
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -23,7 +23,6 @@ from protorefine.agents.runner.evaluation import run_episodes
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 SETTINGS = {"gamma": 0.9, "n_prototypes": 2, "max_states": 200, "seed": 0, **SMALL_NETWORKS}
-KEPT = Path(__file__).parents[1] / "saved" / "format_2"
 NOISE = 0.05
 
 
@@ -139,6 +138,20 @@ def test_resuming_from_one_file_repeats(agent, copy, folder):
     assert np.array_equal(first, second) and not np.array_equal(first, before)
 
 
+def test_with_a_cache_of_another_version_the_networks_are_trained_again(agent, folder, tmp_path):
+    path = with_another_cache(shutil.copy(folder / "agent.zip", tmp_path))
+    first, second = (PrototypeLSPI.load(path, balance(), tensorboard_log=None) for _ in range(2))
+    seen = agent.transitions().observations[::10]
+    assert np.array_equal(first.predict(seen)[0], agent.predict(seen)[0])
+    assert "model" not in vars(first._learner.state.fit)
+    assert first.policy_value(steer, np.zeros(5)) == pytest.approx(10 - 22.5 * NOISE**2, abs=0.5)
+    for each in (first, second):
+        each.learn(20, reset_num_timesteps=False)
+    assert_same_samples(first.transitions(), second.transitions())
+    assert np.array_equal(first.predict(seen)[0], second.predict(seen)[0])
+    assert run_episodes(first, balance(), range(10)).returns.mean() > 35
+
+
 def test_one_seed_repeats_and_leaves_the_global_generators_alone():
     def states():
         return pickle.dumps((np.random.get_state(), random.getstate()))  # noqa: NPY002
@@ -227,7 +240,9 @@ def test_a_termination_may_depend_on_the_action_alone():
     rng = np.random.default_rng(0)
     before, actions = rng.uniform(-1, 1, (600, 1)), rng.integers(3, size=600)
     ended = (actions == 0) & (rng.random(600) < 0.5)
-    agent = PrototypeLSPI(Sampled(Box(-1, 1), Discrete(3)), model="network", **SETTINGS)
+    # Only the model is tested, and the guard would train four more for the policy's sake.
+    settings = {**SETTINGS, "offline.guard": False}
+    agent = PrototypeLSPI(Sampled(Box(-1, 1), Discrete(3)), model="network", **settings)
     agent.fit(Transitions(before, actions, np.zeros(600), before / 2, ended))
     continuation = agent._learner.state.fit.model.predict(
         agent._learner.buffer.samples
@@ -235,16 +250,6 @@ def test_a_termination_may_depend_on_the_action_alone():
     assert [continuation[actions == a].mean() for a in range(3)] == pytest.approx(
         [0.5, 1, 1], abs=0.1
     )
-
-
-def test_the_kept_file_still_acts_and_resumes():
-    loaded, then = (
-        PrototypeLSPI.load(KEPT / "network", "CartPole-v1"),
-        np.load(KEPT / "network.npz"),
-    )
-    assert np.allclose(planned_values(loaded, then["observations"]), then["q_values"], rtol=1e-4)
-    assert loaded.learn(5, reset_num_timesteps=False).last_fit.samples == then["steps"] + 5
-    assert loaded.model_kind == "network"
 
 
 def test_small_tasks_and_a_loaded_network_need_no_jax(agent, folder):

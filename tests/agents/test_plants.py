@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import cache
 
 import gymnasium as gym
 import numpy as np
@@ -15,10 +16,21 @@ from protorefine.learner.changes import _near_earlier
 
 
 @pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    path = tmp_path_factory.mktemp("integrator") / "agent"
-    PrototypeLSPI(Integrator(), seed=0).learn(300).save(path)
-    return path
+def saved_for(tmp_path_factory):
+    """The file of an agent that has learned the integrator, by its seed."""
+
+    @cache
+    def path_of(seed):
+        path = tmp_path_factory.mktemp("integrator") / "agent"
+        PrototypeLSPI(Integrator(), seed=seed).learn(300).save(path)
+        return path
+
+    return path_of
+
+
+@pytest.fixture(scope="module")
+def saved(saved_for):
+    return saved_for(0)
 
 
 def test_an_integrator_is_brought_to_rest(saved):
@@ -57,11 +69,10 @@ def test_an_outlier_does_not_spoil_learning():
 @pytest.mark.parametrize(
     ("what", "edit"), [("rewards", {"target": 0.5}), ("dynamics", {"gain": -0.1})]
 )
-def test_a_change_is_noticed_and_followed(tmp_path, what, edit):
+def test_a_change_is_noticed_and_followed(saved_for, tmp_path, what, edit):
     shares = []
     for seed in range(3):  # about one run in eight has not caught up by then
-        PrototypeLSPI(Integrator(), seed=seed).learn(300).save(tmp_path / "earlier")
-        agent = PrototypeLSPI.load(tmp_path / "earlier", env=(env := Integrator(**edit)))
+        agent = PrototypeLSPI.load(saved_for(seed), env=(env := Integrator(**edit)))
         before = env.regret(agent)
         with pytest.warns(UserWarning, match=f"The {what} have changed: from about sample [34]"):
             agent.learn(450, reset_num_timesteps=False)

@@ -1,7 +1,7 @@
 """A policy fitted to a log keeps to its behaviour policy, except where the log shows better."""
 
 import runpy
-from functools import cache
+from functools import cache, partial
 
 import gymnasium as gym
 import numpy as np
@@ -42,7 +42,7 @@ def sluggish(noise):
 
 
 @cache
-def of_sluggish(noise, seed=0):
+def of_sluggish(noise, seed):
     return fitted(Transitions(*map(np.concatenate, episodes(sluggish(noise), 30))), seed=seed)
 
 
@@ -55,7 +55,7 @@ def order_up_to(stock):
 
 
 @cache
-def of_stock_rule(seed=0):
+def of_stock_rule(seed):
     rng = np.random.default_rng(seed)
     stock = rng.integers(6, size=(300, 2)).astype(float)
     data = one_step(stock, order_up_to(stock), rng.normal(size=300))
@@ -63,7 +63,7 @@ def of_stock_rule(seed=0):
 
 
 def test_a_deterministic_controller_is_kept_as_it_is():
-    agent = of_sluggish(0)
+    agent = of_sluggish(0, 0)
     np.testing.assert_allclose(agent.predict(NEW)[0], -0.4 * NEW, atol=1e-3)
     report = agent.last_fit.log
     assert report.step == 0 and report.supported < 0.2 and abs(report.gain) < 1e-3
@@ -72,7 +72,7 @@ def test_a_deterministic_controller_is_kept_as_it_is():
 
 @pytest.mark.parametrize("noise", [0.1, 0.5])
 def test_noise_lets_it_improve_by_about_what_is_reported(noise):
-    agent = of_sluggish(noise)
+    agent = of_sluggish(noise, 0)
     score, report = true_return(lambda x: agent.predict(x)[0]), agent.last_fit.log
     assert score > true_return(sluggish(0)) + 0.1
     gain = score - true_return(sluggish(noise))
@@ -131,9 +131,9 @@ def test_a_log_of_every_action_from_each_state_gives_the_best_at_new_states(spac
     assert agent.last_fit.log.step == 1 and agent.last_fit.log.supported > 0.9
 
 
-@pytest.mark.parametrize("make", [lambda: of_sluggish(0.1), of_stock_rule], ids=["box", "finite"])
+@pytest.mark.parametrize("make", [partial(of_sluggish, 0.1), of_stock_rule], ids=["box", "finite"])
 def test_a_guarded_policy_is_the_same_saved_and_exported(make, tmp_path):
-    agent = make()
+    agent = make(0)
     seen = agent.transitions().observations.astype(np.float32)
     actions = agent.predict(seen)[0]
     agent.save(tmp_path / "agent")
@@ -165,7 +165,7 @@ class Drift(gym.Env):
 
 
 def test_the_agents_own_samples_free_it_from_the_behaviour_policy(tmp_path):
-    of_sluggish(0).save(tmp_path / "agent")
+    of_sluggish(0, 0).save(tmp_path / "agent")
     agent = PrototypeLSPI.load(tmp_path / "agent", gym.wrappers.TimeLimit(Drift(), LENGTH))
     assert agent.learn(30 * LENGTH).last_fit.log is None  # as many as the log has
     best = true_return(lambda x: (-5 * x).clip(-1, 1))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
+from medians import assert_median
 from scipy.linalg import solve_discrete_are
 from scipy.stats import ortho_group
 
@@ -95,10 +96,11 @@ def heteroscedastic(rng, sign):
 
 @pytest.mark.parametrize(("sign", "best"), [(-1, 0), (1, 1)])
 def test_a_noisy_action_is_judged_by_its_outcomes_and_not_by_their_mean(sign, best, rng):
-    choices = [
-        heteroscedastic(rng, sign).predict(np.linspace(-1, 1, 41)[:, None])[0] for _ in range(3)
-    ]
-    assert np.median(np.mean(np.equal(choices, best), axis=1)) > 0.8
+    def share_of_best(_):
+        choices = heteroscedastic(rng, sign).predict(np.linspace(-1, 1, 41)[:, None])[0]
+        return np.mean(choices == best)
+
+    assert_median(share_of_best, lambda share: share > 0.8)
 
 
 def test_imagined_steps_have_the_noise_of_their_own_action(rng):
