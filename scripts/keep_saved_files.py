@@ -6,7 +6,7 @@ Run it once for each new format number. Files of a released format are never wri
 import argparse
 import json
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from seeded_runs import RUNS, agents, make
 
 from protorefine import PrototypeLSPI
 from protorefine.agents.checkpoint.archive import FORMAT
+from protorefine.agents.linear_policy import LinearPolicy
 from protorefine.agents.runner.evaluation import run_episodes
 
 FOLDER = Path(__file__).resolve().parents[1] / "tests" / "saved" / f"format_{FORMAT}"
@@ -33,6 +34,24 @@ def score(agent: PrototypeLSPI, env_name: str) -> float:
     return run_episodes(agent, envs, range(10), max_steps=200).mean
 
 
+def planned_values(agent: PrototypeLSPI, observations: Any) -> np.ndarray:
+    """The planner's action values, which the release of format 2 gave as `q_values`."""
+    if (fit := agent._learner.state.fit) is None:
+        return agent.q_values(observations)
+    rows, depth = agent._observing.encode(observations)[0], agent.settings.lookahead
+    if fit.kind == "counts":
+        return fit.policy.outputs(rows)[:, 1:]
+    if depth := max(fit.plan.lookahead if depth is None else depth, fit.policy.actions.continuous):
+        return fit.lookahead(fit.policy, depth).q_values(rows)
+    return fit.features(rows) @ fit.policy.action_weights
+
+
+def planned_policy(agent: PrototypeLSPI) -> LinearPolicy:
+    """With the weights in the file. Those that users get are estimated in the model when read."""
+    fit = replace(agent.linear_policy()._fit, shows_planned_weights=True)
+    return LinearPolicy(fit, agent._observing, agent._acting)
+
+
 def answers(agent: PrototypeLSPI, env_name: str) -> dict[str, Any]:
     """What a later release must find in the file."""
     record = {
@@ -44,10 +63,10 @@ def answers(agent: PrototypeLSPI, env_name: str) -> dict[str, Any]:
         "score": score(agent, env_name),
     }
     found, seen = {"record": json.dumps(record)}, probes(env_name)
-    found["q_values"] = agent.q_values(seen)
+    found["q_values"] = planned_values(agent, seen)
     with suppress(ValueError):  # Some of the agents have no samples, or no linear policy.
         found["rewards"] = agent.transitions().rewards
-        policy = agent.linear_policy()
+        policy = planned_policy(agent)
         found["features"], found["actions"] = policy.features(seen), policy.predict(seen)[0]
         found["value_weights"] = policy.value_weights
         found["action_weights"] = policy.action_weights

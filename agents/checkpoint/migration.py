@@ -8,7 +8,6 @@ import numpy as np
 
 from protorefine.agents.checkpoint import format_1
 from protorefine.agents.checkpoint.format_3 import FROM_FORMAT_2
-from protorefine.agents.checkpoint.schema import Arrays
 from protorefine.agents.checkpoint.schema import (
     Array,
     Arrays,

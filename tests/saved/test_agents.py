@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from agent_envs import assert_same_samples
-from keep_saved_files import probes, score
+from keep_saved_files import planned_policy, planned_values, probes, score
 from saved_files import SAVED, with_another_cache
 from seeded_runs import RUNS, make
 
@@ -83,18 +83,20 @@ def assert_holds_its_file(agent, path):
 def assert_answers_as_it_did(agent, path):
     then = answers_of(path)
     if "record" not in then:
-        assert np.allclose(agent.q_values(then["observations"]), then["q_values"], rtol=1e-4)
+        assert np.allclose(planned_values(agent, then["observations"]), then["q_values"], rtol=1e-4)
         assert agent.num_timesteps == then["steps"]
         return
     record, seen = json.loads(str(then["record"])), probes(ENVS[path.stem])
     assert (agent.last_fit and asdict(agent.last_fit)) == record["last_fit"]
     assert agent.model_kind == record["model_kind"]
     assert list(agent.ep_info_buffer) == record["ep_info_buffer"]
-    assert_close(agent.q_values(seen), then["q_values"])
+    assert_close(planned_values(agent, seen), then["q_values"])
     if "rewards" in then:
         assert np.array_equal(agent.transitions().rewards, then["rewards"])
     if "features" in then:
-        policy = agent.linear_policy()
+        # A policy of format 2 goes on showing users the weights that it showed them then.
+        old = path.parent.name == "format_2"
+        policy = agent.linear_policy() if old else planned_policy(agent)
         assert np.array_equal(policy.value_weights, then["value_weights"])
         assert np.array_equal(policy.action_weights, then["action_weights"])
         assert_close(policy.features(seen), then["features"])
@@ -139,7 +141,7 @@ def test_with_a_cache_of_another_version_the_model_is_estimated_when_first_neede
     with mock.patch.object(format_3, "reestimate_model", wraps=format_3.reestimate_model) as spy:
         agent = PrototypeLSPI.load(path)
     assert_holds_its_file(agent, kept)
-    policy = agent.linear_policy()
+    policy = planned_policy(agent)
     assert np.array_equal(policy.value_weights, then["value_weights"])
     assert np.array_equal(policy.action_weights, then["action_weights"])
     assert_close(policy.predict(probes(env))[0], then["actions"])
@@ -162,5 +164,5 @@ def test_with_a_cache_of_another_version_the_model_is_estimated_when_first_neede
     for each in (agent, twin):
         each.learn(10, reset_num_timesteps=False)
     assert_same_samples(agent.transitions(), twin.transitions())
-    first, second = (each.linear_policy().action_weights for each in (agent, twin))
+    first, second = (planned_policy(each).action_weights for each in (agent, twin))
     assert np.array_equal(first, second) and not np.array_equal(first, policy.action_weights)

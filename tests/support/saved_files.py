@@ -111,11 +111,3 @@ def _trees() -> list[tuple[np.ndarray, np.ndarray]]:
         for answers in map(expected_answers, AGENTS)
         for number, summary in enumerate(answers.get("tree_summaries", ()))
     ]
-
-
-def planned_values(agent, observations: np.ndarray) -> np.ndarray:
-    """The planner's action values, which the release of format 2 gave as `q_values`."""
-    fit, rows = agent._learner.state.fit, agent._observing.encode(observations)[0]
-    if depth := max(fit.plan.lookahead, fit.policy.actions.continuous):
-        return fit.lookahead(fit.policy, depth).q_values(rows)
-    return fit.features(rows) @ fit.policy.action_weights
