@@ -218,8 +218,8 @@ def _from_counts(layout: Layout, old: Arrays) -> Arrays:
 
 
 def _planning(numbers: tuple[Any, ...], goal: Arrays) -> Arrays:
-    names = "lookahead_steps", "lookahead_reach", "lowest_value", "highest_value"
-    names += "pessimistic_value", "reward_scale", "termination_penalty"
+    names = ["lookahead_steps", "lookahead_reach", "lowest_value", "highest_value"]
+    names += ["pessimistic_value", "reward_scale", "termination_penalty"]
     return _one_of(
         "planning", "used", dict(zip(names, map(np.asarray, numbers), strict=True)) | goal
     )
