@@ -37,7 +37,6 @@ from protorefine.data.samples import Layout, Samples
 from protorefine.data.transitions import Transitions
 from protorefine.files import PathLike
 from protorefine.learner.buffer import ReplayBuffer
-from protorefine.learner.outliers import find_outlier
 from protorefine.learner.threads import fitting_threads
 from protorefine.logging import pictures
 from protorefine.logging.logger import Logger, imported_sb3_logger, run_folder
@@ -45,6 +44,7 @@ from protorefine.logging.progress import fit_bar, step_bar
 from protorefine.logging.training_log import EPISODE_WINDOW, Episode, TrainingLog
 from protorefine.models.actions import MAX_GRID_AXES
 from protorefine.models.network.availability import require_jax
+from protorefine.models.outliers import find_outlier
 from protorefine.settings import COUNT_BASES, Settings
 
 if TYPE_CHECKING:

@@ -31,7 +31,7 @@ from protorefine.control.plan import Plan
 from protorefine.control.policy import Features, FourierLayer, LinearPolicy, Lookup, PrototypeLayer
 from protorefine.data.samples import Layout, Samples
 from protorefine.learner.buffer import ReplayBuffer
-from protorefine.learner.changes import ChangePoints
+from protorefine.learner.changes import DIFFERENCES, Regimes
 from protorefine.learner.fit import Fit
 from protorefine.learner.learner import Learner
 from protorefine.learner.reestimation import reestimate_model
@@ -44,9 +44,17 @@ from protorefine.models.goals.reward import FittedGoal, SmoothReward
 from protorefine.models.normaliser import Normaliser
 from protorefine.models.pessimism import Objective
 
-_COUNTERS = "samples_added", "fitted_at", "dynamics_from", "rewards_from", "models_compared_at"
-_OTHERS = "changes", "model_kind", "counts_excluded", "random_state", "last_fit", "cache_version"
 FROM_FORMAT_2 = "policy_from_format_2"  # Present only until such a policy's next fit.
+_COUNTERS = "samples_added", "fitted_at", "regime_from", "models_compared_at"
+_OTHERS = (
+    "stretches",
+    "changes",
+    "model_kind",
+    "counts_excluded",
+    "random_state",
+    "last_fit",
+    "cache_version",
+)
 
 
 def _positive(form: str) -> Array:
@@ -75,8 +83,10 @@ _INPUTS = Record(
     label=Array("float D", lambda labels, _: ~np.isinf(labels)),
     mean=Array("float D"),
     scale=_positive("float D"),
-    low=Array("float D", lambda limits, _: ~np.isnan(limits)),
-    high=Array("float D", lambda limits, _: ~np.isnan(limits)),
+    low=Array("float D"),
+    high=Array("float D"),
+    floor=Array("float D"),
+    ceiling=Array("float D"),
     example=Array("float d"),
 )
 _LAYER = OneOf(
@@ -149,18 +159,14 @@ _PLANNING = OneOf(
 
 def write(learner: Learner) -> tuple[dict[str, Any], Arrays]:
     """The learner's part of the file's record, and its arrays."""
-    buffer, state, fit, changes = (
-        learner.buffer,
-        learner.state,
-        learner.state.fit,
-        learner.state.changes,
-    )
+    buffer, state = learner.buffer, learner.state
+    fit, regimes = state.fit, state.regimes
     record = {
         "samples_added": buffer.added,
         "fitted_at": state.fitted_at,
-        "dynamics_from": changes.dynamics_from,
-        "rewards_from": changes.rewards_from,
-        "changes": changes.messages,
+        "regime_from": regimes.followed_from,
+        "stretches": list(zip(regimes.starts, regimes.differs, strict=True)),
+        "changes": regimes.history,
         "model_kind": state.selection.kind,
         "models_compared_at": state.selection.compared_at,
         "counts_excluded": state.selection.counts_excluded,
@@ -188,8 +194,10 @@ def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays)
     for name in _COUNTERS:
         if type(record[name]) is not int or record[name] < 0:
             raise ValueError(f"its {name} is {record[name]!r:.40}")
-    added, fitted_at, dynamics_from, rewards_from, compared_at = map(record.get, _COUNTERS)
-    if not (fitted_at <= added and dynamics_from <= rewards_from <= added):
+    added, fitted_at, regime_from, compared_at = (record[name] for name in _COUNTERS)
+    starts, differs = zip(*((int(step), what) for step, what in record["stretches"]), strict=True)
+    rising = starts[0] == 0 and (np.diff(starts, append=added) >= 0).all()
+    if max(fitted_at, regime_from) > added or not rising or not set(differs) <= set(DIFFERENCES):
         raise ValueError("its counters contradict each other")
     if (kind := record["model_kind"]) not in ("", "counts", "kernel", "network"):
         raise ValueError(f"its model_kind is {kind!r:.40}")
@@ -208,7 +216,7 @@ def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays)
     rng.bit_generator.state = record["random_state"]
     learner = Learner(buffer, config, rng)
     learner.report = _report(record["last_fit"])
-    changes = ChangePoints(dynamics_from, rewards_from, tuple(map(str, record["changes"])))
+    regimes = Regimes(starts, differs, regime_from, tuple(map(str, record["changes"])))
     policy = read_all(_POLICY, "policy", parts["policy"], sizes, layout=layout, config=config)
     planning, fit = read_all(_PLANNING, "planning", parts["planning"], sizes), None
     require("planning", (planning is not None) == isinstance(policy, tuple))
@@ -229,13 +237,13 @@ def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays)
             require("cache", model is None or model.kind == kind)
         fitted = buffer.taken(slice(buffer.row(fitted_at) or None))
         source = model or functools.partial(
-            reestimate_model, kind, plan, goal, fitted, changes, config
+            reestimate_model, kind, plan, goal, fitted, regimes, config
         )
         offline = bool(learner.report and learner.report.log)
         fit = Fit(kind, plan, source, goal, config, newest, offline, FROM_FORMAT_2 in record)
         learner.set_task(goal and goal.task)
     selection = Selection(kind, compared_at, bool(record["counts_excluded"]))
-    learner.state = State(fit, fitted_at, selection, changes)
+    learner.state = State(fit, fitted_at, selection, regimes)
     return learner
 
 

@@ -22,8 +22,9 @@ from protorefine.agents.checkpoint.upgrade import spaces_of
 from protorefine.data.samples import Layout
 from protorefine.models.normaliser import Normaliser
 
-_INPUTS = "column", "label", "mean", "scale", "low", "high", "example"
+_INPUTS = "column", "label", "mean", "scale", "low", "high", "floor", "ceiling", "example"
 _COORDINATES = "sources", "labels", *_INPUTS[2:]  # Format 2's names for the same.
+_FARTHEST = 1e6  # Format 2 had no floor or ceiling, and clipped every state here.
 # From the parts of a name in format 2's model to those in version 1 of the cache.
 _CACHE_NAMES = {
     "coordinates": "normaliser",
@@ -126,8 +127,10 @@ def _from_progress(
         "cache_version": 1,
         FROM_FORMAT_2: True,
     }
-    for name in ("dynamics_from", "rewards_from"):
-        record[name] = history[name] and seen - count + history[name]
+    rows = history["dynamics_from"], history["rewards_from"]
+    dynamics_from, record["regime_from"] = (row and seen - count + row for row in rows)
+    stretches = [(0, "dynamics"), (dynamics_from, "rewards"), (record["regime_from"], "")]
+    record["stretches"] = list(dict(stretches).items())  # This drops the empty ones.
     return record, found
 
 
@@ -150,12 +153,14 @@ def _check_policy(kind: str, old: Arrays, sizes: Sizes) -> None:
 def _from_continuous(kind: str, old: Arrays) -> Arrays:
     aim = _under("model/aim", old)
     model = _under("model/world" if aim else "model", old)
+    farthest = np.full(len(model["coordinates/mean"]), _FARTHEST)
+    model |= {"coordinates/floor": -farthest, "coordinates/ceiling": farthest}
     inputs = [model[f"coordinates/{name}"] for name in _COORDINATES]
     goal = _none("goal")
     if aim:  # The policy reads the desired goal after the world's coordinates.
         width = len(aim["scale"])
-        far, mean = np.full(width, np.inf), aim["payoff/origin"][:width]
-        added = aim["desired"], np.full(width, np.nan), mean, aim["scale"], -far, far
+        far, mean = np.full(width, _FARTHEST), aim["payoff/origin"][:width]
+        added = aim["desired"], np.full(width, np.nan), mean, aim["scale"], -far, far, -far, far
         inputs[:-1] = map(np.concatenate, zip(inputs[:-1], added, strict=True))
         fitted = {name: aim[name] for name in ("achieved", "desired", "scale")}
         fitted |= {"terminal_reward": aim["level"], **_inside("reward", _under("payoff", aim))}

@@ -83,6 +83,8 @@ _SHARED: dict[str, Entry] = {
         scale=_POSITIVE,
         low=Array("float D"),
         high=Array("float D"),
+        floor=Array("float D"),
+        ceiling=Array("float D"),
         example=Array("float d"),
     ),
     "support": Record(

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from protorefine.agents.diagnosis.forecasts import broken_promise
 from protorefine.agents.diagnosis.hidden_state import hidden_state
 from protorefine.agents.diagnosis.rewards import constant_reward, ending_pays
-from protorefine.learner.outliers import find_outlier
 from protorefine.learner.threads import fitting_threads
 from protorefine.models.goals.relabelling import arrivals
+from protorefine.models.outliers import find_outlier
 
 if TYPE_CHECKING:
     from protorefine.learner.learner import Learner
@@ -29,7 +29,7 @@ def findings(
     with fitting_threads():
         found = [
             outlier and outlier.sentence(f"index {outlier.row} of the transitions"),
-            *learner.state.changes.messages,
+            *learner.state.regimes.messages,
             learner.goal_problem,
             None if goals else constant_reward(samples),  # other goals would have paid
             policy and ending_pays(samples, gamma, counted, successes, fit),

@@ -19,7 +19,7 @@ from protorefine.commands import install_command
 from protorefine.control.policy import FourierLayer, PrototypeLayer
 from protorefine.files import PathLike
 from protorefine.maths.neighbours import TIE
-from protorefine.models.normaliser import FARTHEST, Normaliser
+from protorefine.models.normaliser import Normaliser
 
 # Those of ONNX 1.12. The library's defaults are the newest, which most runtimes refuse.
 _OPSET, _IR_VERSION = 17, 8
@@ -201,7 +201,7 @@ def _standardised(graph: _Graph, normaliser: Normaliser, observations: str) -> s
         flags = graph.cast(graph("Equal", picked, np.nan_to_num(normaliser.labels)), float)
         picked = graph("Where", numbers, picked, flags)
     standard = graph("Div", graph("Sub", picked, normaliser.mean), normaliser.scale)
-    return _clipped(graph, standard, -FARTHEST, FARTHEST)
+    return _clipped(graph, standard, normaliser.floor, normaliser.ceiling)
 
 
 def _looked_up(graph: _Graph, scorer: Table | Nearest, places: str) -> str:

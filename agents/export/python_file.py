@@ -20,7 +20,6 @@ from protorefine.agents.spaces.observations import ObservationCodec, bounds
 from protorefine.data.arrays import leaves
 from protorefine.files import PathLike
 from protorefine.maths.neighbours import TIE
-from protorefine.models.normaliser import FARTHEST
 
 _DIGITS = 11  # of fitted weights: all 17 would add half to the file and nothing to a float32 action
 _WIDTH = 100
@@ -42,7 +41,6 @@ def render(scorer: Scorer, observing: ObservationCodec, acting: ActionCodec, mas
         kind=type(scorer).__name__,
         scorer=scorer,
         flagged=not isinstance(scorer, Table) and not np.isnan(scorer.normaliser.labels).all(),
-        farthest=FARTHEST,
         tie=TIE,
         # The keys of a Dict are the only text of the user's, and stand only in this literal.
         shapes=pprint.pformat(_shapes(observing.space), width=_WIDTH - 10, sort_dicts=False),

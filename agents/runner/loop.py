@@ -12,10 +12,10 @@ from protorefine.agents.runner.collector import Collector, Step
 from protorefine.agents.runner.signals import SignalGate
 from protorefine.agents.spaces.observations import ObservationCodec
 from protorefine.data.samples import Samples
-from protorefine.learner.outliers import find_outlier
 from protorefine.learner.threads import fitting_threads
 from protorefine.logging.model_view import MAX_PROTOTYPES_SHOWN, MAX_STATES_SHOWN, ModelView
 from protorefine.logging.training_log import TrainingLog
+from protorefine.models.outliers import find_outlier
 
 if TYPE_CHECKING:
     from protorefine.learner.fit import Fit

@@ -1,6 +1,11 @@
-"""Which samples still describe the environment, after its rewards or its dynamics have changed."""
+"""Which samples describe the environment as it now is, after its rewards or dynamics have changed.
+
+No sample is lost. A stretch that contradicts the others is only set aside. If it lasts, the agent
+follows it and sets the earlier ones aside instead, and those return if the environment does.
+"""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -9,124 +14,202 @@ from protorefine.data.samples import Layout, Samples
 from protorefine.learner.buffer import ReplayBuffer
 from protorefine.learner.fit import Fit
 from protorefine.learner.fitting import fit_model
-from protorefine.learner.outliers import without_outliers
 from protorefine.maths.neighbours import build_index, nearest
 from protorefine.models.actions import Actions
 from protorefine.models.goals.relabelling import GoalTask
 from protorefine.models.normaliser import Normaliser
 from protorefine.models.world_model import Model, prediction_error
 
-_FEWEST_LATER = 50  # With fewer samples after a change, the earlier ones are still used.
+DIFFERENCES = "", "rewards", "dynamics"  # Each is graver than the one before.
+
+_FEWEST = 50  # It takes this many samples to show agreement, or to replace forgotten rewards.
 _WINDOW = 200, 2000  # The fewest and the most of the latest samples that are checked.
-_MAX_EARLIER = 3000
-_NEARBY = 0.25  # The squared distance, in deviations, within which an earlier sample must lie.
-_VOTES = 15_000  # The earlier samples may between them be compared with this many later ones.
+_MAX_REFERENCE = 3000
+_NEARBY = 0.25  # The squared distance, in deviations, within which a reference sample must lie.
+_VOTES = 15_000  # The reference samples may between them be compared with this many others.
 
 
 @dataclass(frozen=True)
-class ChangePoints:
-    """The steps from which the present dynamics and the present rewards have held."""
+class Regimes:
+    """The run as stretches of steps, each with what it differs in from the regime followed."""
 
-    dynamics_from: int = 0
-    rewards_from: int = 0  # This is never before `dynamics_from`.
-    messages: tuple[str, ...] = ()
+    starts: tuple[int, ...] = (0,)
+    differs: tuple[str, ...] = ("",)  # If the last stretch differs, it is a suspected change.
+    followed_from: int = 0  # The step at which the regime that is followed last began.
+    history: tuple[str, ...] = ()  # A sentence on each of the latest changes.
+
+    def at(self, steps: np.ndarray) -> np.ndarray:
+        """(n,) what each of these steps differs in."""
+        return np.array(self.differs)[np.searchsorted(self.starts, steps, "right") - 1]
+
+    def current(self, buffer: ReplayBuffer) -> Samples:
+        return buffer.samples[self.at(buffer.steps) == ""] if any(self.differs) else buffer.samples
+
+    def current_steps(self, buffer: ReplayBuffer) -> int:
+        """The steps that the regime followed has had, counting those that were thinned away."""
+        stretches = zip(self.starts, (*self.starts[1:], buffer.added), self.differs, strict=True)
+        return max(sum(end - start for start, end, differs in stretches if not differs), 1)
+
+    def then(self, step: int, differs: str) -> Self:
+        return replace(self, starts=(*self.starts, step), differs=(*self.differs, differs))
+
+    def with_new_rewards(self, step: int) -> Self:
+        stale = replace(
+            self, differs=tuple(x or "rewards" for x in self.differs), followed_from=step
+        )
+        return stale.then(step, "")
+
+    def with_rewards_recomputed(self) -> Self:
+        return replace(self, differs=tuple(x * (x == "dynamics") for x in self.differs))
+
+    @property
+    def messages(self) -> tuple[str, ...]:
+        if not (what := self.differs[-1]):
+            return self.history
+        return (
+            *self.history,
+            f"From about sample {self.starts[-1]:,} on, the {what} contradict those seen before in "
+            "the same states. The agent keeps to the earlier ones, unless this lasts.",
+        )
 
 
 def detect_change(
-    known: ChangePoints,
+    known: Regimes,
     fit: Fit | None,
     buffer: ReplayBuffer,
     n_new: int,
     task: GoalTask | None,
     config: Config,
     rng: np.random.Generator,
-) -> ChangePoints:
+) -> Regimes:
     """A change is a run of large errors on the latest samples, near earlier ones with none."""
     if not (config.changes.detect and fit and n_new) or (task and not fit.goal):
         return known
-    samples, model = buffer.since(known.rewards_from), fit.model
+    samples, model, rule = buffer.samples, fit.model, config.changes
     if task:  # The rewards are known, so only the dynamics can change unannounced.
         samples, model = task.without_goals(samples), fit.world
-    # Early in a run, a full window would wait until the model had absorbed the change.
-    split = len(samples) - int(np.clip(n_new, *_WINDOW))
-    split = max(split, min(_WINDOW[0], len(samples) - n_new), 0)
-    earlier, latest = samples[:split], samples[split:]
+    # Early in a regime, a full window would wait until the model had absorbed the change.
+    split = len(buffer) - int(np.clip(n_new, *_WINDOW))
+    split = max(split, min(buffer.row(known.followed_from) + _WINDOW[0], len(buffer) - n_new))
+    if suspected := known.differs[-1]:  # A suspicion is judged afresh at each fit.
+        split = min(split, buffer.row(known.starts[-1]))
+        known = replace(known, starts=known.starts[:-1], differs=known.differs[:-1])
+    split = max(split, buffer.row(known.starts[-1]))
+    current = samples[known.at(buffer.steps) == ""] if any(known.differs) else samples
+    latest, steps = samples[split:], buffer.steps[split:]
+    earlier = current[: len(current) - len(latest)]
     # A few episodes may differ at random, in something that the observation hides.
     if len(earlier) < _WINDOW[0] or (earlier.starts.sum() < 3 and len(earlier) < 4 * _WINDOW[0]):
         return known
-    # The more samples a change would discard, the more evidence it takes.
-    needed, repeats = min(len(earlier) / 40 + 5, _WINDOW[0]), max(_VOTES // len(earlier), 1)
-    earlier, rule = earlier[:: 1 + len(earlier) // _MAX_EARLIER], config.changes
-    (usual, sizes), (errors, _) = (_errors(model, part, model) for part in (earlier, latest))
-    limits = np.maximum(rule.ratio * np.quantile(usual, 0.9, axis=0), sizes * rule.min_size)
-    if (errors > limits).sum(axis=0).max() < needed:
-        return known
 
-    rows, neighbours = _near_earlier(buffer.layout, earlier, latest, repeats)
-    large = errors[rows] > np.maximum(limits, rule.ratio * usual[neighbours])
-    if all(_onset(column, needed, rule) is None for column in large.T):
+    needed = min(len(earlier) / 40 + 5, _WINDOW[0])  # More earlier samples take more evidence.
+    rows, neighbours, errors, limit, large = _compare(model, buffer.layout, earlier, latest, rule)
+    if all(_run(column, needed, bool(suspected), rule) is None for column in large.T):
         return known
     # The model may only have been wrong beside its samples. Then one fit can serve old and new.
-    both = _quick_model(fit.kind, buffer.layout, samples, config, rng)
-    new, old = (_errors(both, part, model)[0] for part in (latest[rows], earlier[neighbours]))
-    large &= new + old > np.maximum(limits, errors[rows] / 2)
+    both = _quick_model(fit.kind, buffer.layout, current, config, rng)
+    new, old = (_errors(both, part, model)[0] for part in (latest[rows], neighbours))
+    large &= new + old > np.maximum(limit, errors / 2)
     for what, column in zip(("dynamics", "rewards"), large.T, strict=True):
-        if (onset := _onset(column, needed, rule)) is not None:
-            step = int(buffer.steps[len(buffer) - len(latest) + rows[onset]])
-            message = (
-                f"The {what} have changed: from about sample {step:,} on, they contradict those "
-                f"seen before in the same states. The agent now follows the new {what}."
-            )
-            dynamics_from = step if what == "dynamics" else known.dynamics_from
-            return ChangePoints(dynamics_from, step, (*known.messages[-4:], message))
+        if run := _run(column, needed, bool(suspected), rule):
+            start, end = (int(steps[rows[index]]) for index in run)
+            if len(rows) - run[1] > _FEWEST:  # It has passed.
+                return known.then(start, what).then(end + 1, "")
+            if buffer.added - start < np.clip(rule.patience * len(earlier), *rule.patience_steps):
+                return known.then(start, what)
+            return _followed(known, start, what, fit.kind, buffer, samples, config, rng)
     return known
 
 
 def current_samples(
-    buffer: ReplayBuffer,
-    changes: ChangePoints,
+    buffer: ReplayBuffer, regimes: Regimes, kind: str, config: Config, rng: np.random.Generator
+) -> Samples:
+    """The samples with the dynamics that are followed. Any other rewards are replaced."""
+    if not any(regimes.differs):
+        return buffer.samples
+    current, differs = regimes.current(buffer), regimes.at(buffer.steps)
+    samples, stale = buffer.samples[differs != "dynamics"], differs[differs != "dynamics"] != ""
+    if len(current) < _FEWEST:
+        return samples or buffer.samples
+    if len(current) >= 3 * stale.sum():  # The others have little left to teach.
+        return current
+    model, rewards = _quick_model(kind, buffer.layout, current, config, rng), samples.rewards.copy()
+    index = build_index(model.embed(current.observations))
+    squares = nearest(index, model.embed(samples.observations[stale]), 1)[1][:, 0]
+    # Far from the current samples predictions are poor, and a plan would seek out the high ones.
+    predicted = model.predict(samples[stale]).rewards
+    rewards[stale] = predicted + squares / (1 + squares) * (current.rewards.min() - predicted)
+    return replace(samples, rewards=rewards)
+
+
+def _followed(
+    known: Regimes,
+    start: int,
+    what: str,
     kind: str,
-    task: GoalTask | None,
+    buffer: ReplayBuffer,
+    samples: Samples,
     config: Config,
     rng: np.random.Generator,
-) -> Samples:
-    """The samples to fit: those since the dynamics changed, with the present rewards."""
-    samples, later = buffer.since(changes.dynamics_from), buffer.since(changes.rewards_from)
-    earlier = samples[: len(samples) - len(later)]
-    if len(later) < _FEWEST_LATER:
-        samples = samples or buffer.samples
-    elif len(later) >= 3 * len(earlier):  # The earlier samples have little left to teach.
-        samples = later
-    else:
-        model = _quick_model(kind, buffer.layout, later, config, rng)
-        predicted, index = (
-            model.predict(earlier).rewards,
-            build_index(model.embed(later.observations)),
-        )
-        squares = nearest(index, model.embed(earlier.observations), 1)[1][:, 0]
-        # Far from the later samples predictions are poor, and a plan would seek out the high ones.
-        predicted = predicted + squares / (1 + squares) * (later.rewards.min() - predicted)
-        samples = replace(samples, rewards=np.append(predicted, later.rewards))
-    samples = without_outliers(buffer.layout, samples) if config.drop_outliers else samples
-    if task and task.exact:  # Older samples may have been paid by another function.
-        samples = replace(samples, rewards=task.rewards(samples.next_observations))
-    return samples
+) -> Regimes:
+    """With the regime that began at `start`. A stretch that was set aside may agree with it."""
+    new, differs = samples[buffer.row(start) :], []
+    model = _quick_model(kind, buffer.layout, new, config, rng) if any(known.differs) else None
+    for first, end, before in zip(
+        known.starts, (*known.starts[1:], start), known.differs, strict=True
+    ):
+        differs.append(max(before, what, key=DIFFERENCES.index))
+        if model and before and len(stretch := samples[buffer.row(first) : buffer.row(end)]):
+            large = _compare(model, buffer.layout, new, stretch, config.changes).large
+            if len(large) >= _FEWEST:
+                dynamics, rewards = large.mean(axis=0) > config.changes.agreement
+                differs[-1] = "dynamics" if dynamics else "rewards" if rewards else ""
+    message = (
+        f"The {what} have changed: from about sample {start:,} on, they contradict those seen "
+        f"before in the same states. The agent now follows the new {what}."
+    )
+    return Regimes(known.starts, tuple(differs), start, (*known.history[-4:], message)).then(
+        start, ""
+    )
 
 
 def _quick_model(
     kind: str, layout: Layout, samples: Samples, config: Config, rng: np.random.Generator
 ) -> Model:
     """The kernel model stands in for the networks, which take seconds."""
-    samples = without_outliers(layout, samples) if config.drop_outliers else samples
-    return fit_model(
-        kind if kind == "counts" else "kernel", layout, samples, None, None, config, rng
-    )
+    kind = kind if kind == "counts" else "kernel"
+    return fit_model(kind, layout, samples, None, None, config, rng)
 
 
-def _onset(large: np.ndarray, needed: float, rule: Changes) -> int | None:
-    """By CUSUM (Page 1954): the start of the tail with the most large errors beyond their share."""
-    scores = np.cumsum(large[::-1] - rule.allowed_share)[::-1] / (1 - rule.allowed_share)
-    return int(scores.argmax()) if scores.max(initial=0) >= needed else None
+def _run(large: np.ndarray, needed: float, ended: bool, rule: Changes) -> tuple[int, int] | None:
+    """By CUSUM (Page 1954): the first and last index of the run with the most large errors beyond
+    their allowed share. Unless it may have `ended`, the evidence must last to the end."""
+    sums = np.append(0, np.cumsum(large - rule.allowed_share)) / (1 - rule.allowed_share)
+    scores = sums - np.minimum.accumulate(sums)
+    if (scores.max() if ended else scores[-1]) < needed:
+        return None
+    return int(sums[: scores.argmax()].argmin()), int(scores.argmax()) - 1
+
+
+class _Comparison(NamedTuple):
+    rows: np.ndarray  # (n,) of the tested samples that lie near a reference sample
+    neighbours: Samples  # those reference samples
+    errors: np.ndarray  # (n, 2) the model's errors of the next state and the reward at those rows
+    limit: np.ndarray  # (2,) no error below this is large
+    large: np.ndarray  # (n, 2)
+
+
+def _compare(
+    model: Model, layout: Layout, reference: Samples, tested: Samples, rule: Changes
+) -> _Comparison:
+    repeats = max(_VOTES // len(reference), 1)
+    reference = reference[:: 1 + len(reference) // _MAX_REFERENCE]
+    rows, neighbours = _near_reference(layout, reference, tested, repeats)
+    (usual, sizes), (errors, _) = (_errors(model, part, model) for part in (reference, tested))
+    limit = np.maximum(rule.ratio * np.quantile(usual, 0.9, axis=0), sizes * rule.min_size)
+    # Where the reference samples were as noisy, an error is not large.
+    large = errors[rows] > np.maximum(limit, rule.ratio * usual[neighbours])
+    return _Comparison(rows, reference[neighbours], errors[rows], limit, large)
 
 
 def _errors(model: Model, samples: Samples, judge: Model) -> tuple[np.ndarray, np.ndarray]:
@@ -138,23 +221,23 @@ def _errors(model: Model, samples: Samples, judge: Model) -> tuple[np.ndarray, n
     return np.column_stack([of_states, np.abs(residuals.rewards)]), sizes
 
 
-def _near_earlier(
-    layout: Layout, earlier: Samples, latest: Samples, repeats: int
+def _near_reference(
+    layout: Layout, reference: Samples, tested: Samples, repeats: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of the latest samples that have an earlier one close by, and the rows of those.
+    """The rows of the tested samples that have a reference sample close by, and the rows of those.
 
     They must be close in all coordinates, as one that the metric has dropped may be what is new.
     """
-    normaliser = Normaliser.fit(layout, np.vstack([earlier.observations, latest.observations]))
+    normaliser = Normaliser.fit(layout, np.vstack([reference.observations, tested.observations]))
     old, new = (
         np.hstack([normaliser(part.observations), Actions(layout).encode(part.actions)])
-        for part in (earlier, latest)
+        for part in (reference, tested)
     )
     neighbours, squares = (found[:, 0] for found in nearest(build_index(old), new, 1))
     # A terminal reward follows another law, so it is compared only with another such reward.
-    alike = earlier.terminated[neighbours] | ~latest.terminated
+    alike = reference.terminated[neighbours] | ~tested.terminated
     rows = np.flatnonzero((squares < _NEARBY * max(old.shape[1] / 4, 1)) & alike)
-    # At rest a step repeats, and one flaw of the model would then count many times. So an earlier
+    # At rest a step repeats, and one flaw of the model would then count many times. So a reference
     # sample is used at most `repeats` times, except for steps exactly like it.
     order = rows[np.argsort(neighbours[rows], kind="stable")]
     uses = np.searchsorted(neighbours[order], neighbours[order], "right") - np.arange(len(order))

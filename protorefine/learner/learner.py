@@ -50,7 +50,9 @@ class Learner:
         default = "network" if self.layout.action_dims > MAX_GRID_AXES else "kernel"
         first = config.schedule(fixed_kind(self.layout, config.settings) or default).first_fit
         schedule = config.schedule(state.fit.kind if state.fit else "kernel")
-        count = min(state.fitted_at, config.settings.max_samples, self._current_steps)
+        count = min(
+            state.fitted_at, config.settings.max_samples, state.regimes.current_steps(self.buffer)
+        )
         gap = min(max(schedule.growth * count, schedule.gap[0]), schedule.gap[1])
         gap = max(gap, schedule.min_growth * count)
         return self.buffer.added >= max(first, state.fitted_at + gap + 1)
@@ -90,9 +92,9 @@ class Learner:
         if gamma is not None:
             config = replace(config, settings=replace(config.settings, gamma=gamma))
         if rewards is not None:
-            changes = replace(state.changes, rewards_from=state.changes.dynamics_from)
+            regimes = state.regimes.with_rewards_recomputed()
             state, buffer, task = (
-                replace(state, changes=changes),
+                replace(state, regimes=regimes),
                 buffer.with_rewards(rewards),
                 None,
             )
@@ -111,7 +113,7 @@ class Learner:
         )
         self.config = config
         if not same:
-            self.state, self.loaded, self.report = State(changes=self.state.changes), None, None
+            self.state, self.loaded, self.report = State(regimes=self.state.regimes), None, None
             self.thin()
             if len(self.buffer):
                 self.update()
@@ -132,13 +134,8 @@ class Learner:
         self._task, self._task_from = task, self.buffer.added
 
     def forget_rewards(self) -> None:
-        changes = replace(self.state.changes, rewards_from=self.buffer.added)
-        self.state, self._explorer = replace(self.state, changes=changes), None
-
-    @property
-    def _current_steps(self) -> int:
-        """The steps since the rewards or the dynamics last changed."""
-        return max(self.buffer.added - self.state.changes.rewards_from, 1)
+        regimes = self.state.regimes.with_new_rewards(self.buffer.added)
+        self.state, self._explorer = replace(self.state, regimes=regimes), None
 
     def _update(
         self, state: State, buffer: ReplayBuffer, config: Config, task: GoalTask | None
@@ -151,15 +148,15 @@ class Learner:
             task = None  # Counts do not generalise to other goals.
         try:
             if task:
-                current = buffer.since(state.changes.rewards_from) or buffer.samples
-                paid_by_it = buffer.since(max(self._task_from, state.changes.rewards_from))
+                current = state.regimes.current(buffer) or buffer.samples
+                paid_by_it = buffer.since(max(self._task_from, state.regimes.followed_from))
                 check_rewards(task, paid_by_it or current)
             updated, report = update(state, buffer, config, self.rng, task)
         except UnusableReward as error:
             (updated, report), problem = update(state, buffer, config, self.rng), error.advice()
 
         news = [problem] if problem and not self.goal_problem else []
-        news += updated.changes.messages[-1:] if updated.changes != state.changes else []
+        news += [new for new in updated.regimes.messages if new not in state.regimes.messages]
         self.state, self.buffer, self.config, self.report = updated, buffer, config, report
         self.loaded, self._explorer, self.goal_problem = None, None, problem
         for message in news:
@@ -167,9 +164,10 @@ class Learner:
         return report
 
     def _new_explorer(self) -> Explorer:
-        samples = self.buffer.since(self.state.changes.rewards_from)
+        regimes, buffer = self.state.regimes, self.buffer
+        samples = regimes.current(buffer)
         if self.state.fit and len(samples):
-            return explorer_for(self.state.fit, self.layout, samples, self._current_steps)
+            return explorer_for(self.state.fit, self.layout, samples, regimes.current_steps(buffer))
         if self.layout.discrete and not self.controller:
             return CountExplorer(self.layout, self.buffer.samples, np.zeros(1), self.config)
         return EpsilonGreedy(self.actions, self.controller)

@@ -7,12 +7,13 @@ import numpy as np
 
 from protorefine.config import Config
 from protorefine.learner.buffer import ReplayBuffer
-from protorefine.learner.changes import ChangePoints, current_samples, detect_change
+from protorefine.learner.changes import Regimes, detect_change
 from protorefine.learner.fit import Fit
 from protorefine.learner.fitting import average_fits, fit_model, fit_policy
 from protorefine.learner.offline import keep_near_behaviour, mostly_offline
 from protorefine.learner.report import FitReport, held_out_errors
 from protorefine.learner.selection import Selection, select_model
+from protorefine.learner.training_data import training_samples
 from protorefine.models.goals.relabelling import GoalTask
 
 
@@ -23,7 +24,7 @@ class State:
     fit: Fit | None = None
     fitted_at: int = 0  # The fit has seen the samples before this step.
     selection: Selection = Selection()
-    changes: ChangePoints = ChangePoints()
+    regimes: Regimes = Regimes()
 
 
 def update(
@@ -41,12 +42,12 @@ def update(
     errors = held_out_errors(state.fit, new)
 
     # 1. Keep the samples that still describe the environment.
-    changes = detect_change(state.changes, state.fit, buffer, len(new), task, config, rng)
-    samples = current_samples(buffer, changes, state.selection.kind, task, config, rng)
-    n_new = min(len(new), len(samples))
+    regimes = detect_change(state.regimes, state.fit, buffer, len(new), task, config, rng)
+    samples = training_samples(buffer, regimes, state.selection.kind, task, config, rng)
+    n_new = int((regimes.at(buffer.steps[len(buffer) - len(new) :]) == "").sum())
 
     # 2. Choose the kind of model, and decide whether to go on from the previous fit.
-    previous = state.fit if _same_task(state, changes, task) else None
+    previous = state.fit if _same_task(state, regimes, task) else None
     selection = select_model(state.selection, layout, samples, n_new, previous, task, config, rng)
     fit, repeats = _warm_start(previous, selection.kind, len(samples), n_new, config)
     previous = fit
@@ -62,17 +63,18 @@ def update(
     if mostly_offline(buffer, samples, config):
         fit, log = keep_near_behaviour(fit, layout, samples, rng)
     elif previous:
-        n_current = min(len(samples), buffer.added - changes.rewards_from)
+        n_current = min(len(samples), regimes.current_steps(buffer))
         fit = average_fits(fit, previous, samples, n_current, n_new, rng)
 
     seconds = time.process_time() - began
     report = FitReport(len(buffer), *metrics, *errors, seconds, log)
-    return State(replace(fit, offline=log is not None), buffer.added, selection, changes), report
+    return State(replace(fit, offline=log is not None), buffer.added, selection, regimes), report
 
 
-def _same_task(state: State, changes: ChangePoints, task: GoalTask | None) -> bool:
+def _same_task(state: State, regimes: Regimes, task: GoalTask | None) -> bool:
     """Whether the previous fit was made for the present rewards, dynamics and use of goals."""
-    changed = changes != state.changes or 0 < changes.rewards_from >= state.fitted_at
+    since = regimes.followed_from
+    changed = since != state.regimes.followed_from or 0 < since >= state.fitted_at
     return bool(state.fit and not changed and (task is None) == (state.fit.goal is None))
 
 

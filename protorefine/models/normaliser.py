@@ -6,9 +6,10 @@ import numpy as np
 
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.actions import Actions
+from protorefine.models.outliers import saturation_limits
 
 MAX_LABELS = 32  # A label with more values is read as a number, which bounds the width.
-FARTHEST = 1e6  # States are clipped here, so that the squares of outliers stay finite.
+FARTHEST = 1e6  # States are always clipped here, so that their squares stay finite.
 _MARGIN = 0.5  # Predictions may pass the samples' range by this many deviations.
 
 
@@ -26,11 +27,15 @@ class Normaliser(NamedTuple):
     scale: np.ndarray
     low: np.ndarray  # (D,) normalised limits for predicted states
     high: np.ndarray
+    floor: np.ndarray  # (D,) normalised limits for observed states, at which outliers saturate
+    ceiling: np.ndarray
     example: np.ndarray  # (d,) an observation, which supplies the values that never varied
 
     @classmethod
     def fit(cls, layout: Layout, observations: np.ndarray) -> Self:
         """Scales come from the data alone, as a space's bounds are often loose or infinite."""
+        limits = saturation_limits(layout, observations)
+        observations = observations.clip(*limits)
         varying = np.flatnonzero((observations != observations[0]).any(axis=0))
         found: list[tuple[int, float]] = []
         for column in varying if len(varying) else [0]:
@@ -48,11 +53,12 @@ class Normaliser(NamedTuple):
         low = np.maximum(least - margin, np.minimum(layout.low[columns], least))
         high = np.minimum(most + margin, np.maximum(layout.high[columns], most))
         low, high = (low - mean) / scale, (high - mean) / scale
-        return cls(columns, labels, mean, scale, low, high, observations[0].copy())
+        floor, ceiling = ((limits[:, columns] - mean) / scale).clip(-FARTHEST, FARTHEST)
+        return cls(columns, labels, mean, scale, low, high, floor, ceiling, observations[0].copy())
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         states = (_values(observations, self.columns, self.labels) - self.mean) / self.scale
-        return np.ascontiguousarray(np.minimum(np.maximum(states, -FARTHEST), FARTHEST))
+        return np.ascontiguousarray(np.minimum(np.maximum(states, self.floor), self.ceiling))
 
     def restore(self, states: np.ndarray, layout: Layout) -> np.ndarray:
         """The observations of states. A label is the one with the highest flag."""

@@ -12,7 +12,7 @@ import numpy as np
 from protorefine.config import Config
 from protorefine.models.goals.relabelling import GoalTask
 from protorefine.models.goals.reward import FittedGoal, SmoothReward
-from protorefine.models.normaliser import Normaliser
+from protorefine.models.normaliser import FARTHEST, Normaliser
 from protorefine.models.world_model import Step, WorldModel
 
 
@@ -68,8 +68,8 @@ class GoalModel(WorldModel):
     @classmethod
     def of(cls, world: WorldModel, goal: FittedGoal, examples: np.ndarray, config: Config) -> Self:
         width, mean = len(goal.scale), goal.reward.origin[: len(goal.scale)]
-        far = np.full(width, np.inf)
-        added = goal.desired, np.full(width, np.nan), mean, goal.scale, -far, far
+        far = np.full(width, FARTHEST)
+        added = goal.desired, np.full(width, np.nan), mean, goal.scale, -far, far, -far, far
         parts = map(np.concatenate, zip(world.normaliser[:-1], added, strict=True))
         normaliser = Normaliser._make([*parts, world.normaliser.example])
         # The goal has no length in the support's metric, as the samples hold for every goal.

@@ -72,7 +72,8 @@ def fit_smooth_dynamics(
     """The smoother of (n, D + 1) targets.
 
     A few outliers, such as collisions, would bend the fit everywhere. If they make up most of the
-    error, iteratively reweighted least squares gives them low weights.
+    error, iteratively reweighted least squares gives them low weights. The reward is always
+    fitted to all samples alike, since a rare cost counts in full toward its mean.
     """
     inputs, weights = np.hstack([data.states, data.encodings]), np.ones(len(targets))
     if len(inputs) == 0:
@@ -85,6 +86,7 @@ def fit_smooth_dynamics(
     smoother, residuals = _fit_on_residual_axes(regression, targets, config.ridge_turns)
     squares, changes = (residuals[:, :-1] ** 2).sum(axis=1), (targets[:, :-1] ** 2).sum(axis=1)
     has_outliers = squares.mean() > max(4 * np.median(squares), 0.01 * changes.mean())
+    of_rewards = smoother.weights[:, -1], residuals[:, -1]
     for _ in range(config.robust_turns if has_outliers else 0):
         floor = 1e-3 * max(changes.mean(), squares.mean())
         weights = 1 / np.sqrt(
@@ -93,6 +95,7 @@ def fit_smooth_dynamics(
         regression.reweight(weights)
         smoother, residuals = _fit_on_residual_axes(regression, targets, config.ridge_turns)
         squares = (residuals[:, :-1] ** 2).sum(axis=1)
+    smoother.weights[:, -1], residuals[:, -1] = of_rewards
     return SmoothDynamics(smoother, residuals, weights)
 
 

@@ -186,7 +186,8 @@ def _fit_reward(
 
 
 def _reward_loss(networks: Networks, steps: Any, targets: Any) -> Any:
-    return optax.huber_loss(networks(steps)[0, :, 0], targets, delta=0.5).mean()
+    """The squared error, since a robust loss would ignore a rare cost."""
+    return optax.l2_loss(networks(steps)[0, :, 0], targets).mean()
 
 
 def _fit_termination(

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from protorefine.data.samples import Layout, Samples
+from protorefine.data.samples import Layout
 
 _FEWEST = 30
 _REFERENCE_ROWS = 2000
 # These distances are in widths of the range that holds most values.
 _FAR, _ABSURD = 50, 1e4
+_MARGIN = 0.25  # Outliers are saturated this share of the other values' range outside it.
 
 
 class Outlier(NamedTuple):
@@ -19,8 +20,8 @@ class Outlier(NamedTuple):
 
     def sentence(self, where: str) -> str:
         return (
-            f"At {where}, {self.what}. Fits leave out the steps to and from that outlier. If "
-            "it is a glitch, mend the sensor."
+            f"At {where}, {self.what}. Fits read such an outlier as a value just outside the usual "
+            "range. If it is a glitch, mend the sensor."
         )
 
 
@@ -43,14 +44,23 @@ def find_outlier(
     return min(found, default=None)
 
 
-def without_outliers(layout: Layout, samples: Samples) -> Samples:
-    """One outlier would set every scale, and squeeze all the other values into a point."""
-    if len(samples) < _FEWEST:
-        return samples
-    (_, middle, _), limit = _limits(layout, samples.next_observations)
-    gaps = np.maximum(abs(samples.observations - middle), abs(samples.next_observations - middle))
-    outlying = (gaps > limit).any(axis=1)
-    return samples[~outlying] if 0 < outlying.mean() < 0.1 else samples
+def saturation_limits(layout: Layout, observations: np.ndarray) -> np.ndarray:
+    """(2, d) limits at which outliers are winsorised; infinite on a side that has none.
+
+    One outlier would set every scale, and squeeze all the other values into a point. At the limit
+    it is still set apart from them, since it may be a real event with its own consequences.
+    """
+    limits = np.repeat([[-np.inf], [np.inf]], observations.shape[1], axis=1)
+    if len(observations) >= _FEWEST:
+        (_, middle, _), distance = _limits(layout, observations)
+        below, above = observations < middle - distance, observations > middle + distance
+        usual = np.where(below | above, middle, observations)
+        low, high = usual.min(axis=0), usual.max(axis=0)
+        margin = _MARGIN * np.where(high > low, high - low, np.abs(middle))
+        limits = np.where(
+            [below.any(axis=0), above.any(axis=0)], [low - margin, high + margin], limits
+        )
+    return limits
 
 
 def _limits(layout: Layout, usual: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
