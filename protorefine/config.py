@@ -276,7 +276,7 @@ class Changes:
     patience: float = 0.25
     patience_steps: tuple[int, int] = (100, 2000)
     agreement: float = (
-        0.05  # Samples that were set aside return if fewer of their errors are large.
+        0.05  # Samples that were set aside return if fewer errors than this are large.
     )
 
 
