@@ -271,13 +271,11 @@ class Changes:
     ratio: float = 4.0  # An error counts if it is this many times the old samples' 90th percentile,
     min_size: float = 0.15  # and this share of a typical reward or step.
     allowed_share: float = 0.2  # A change may show in only some states, so this is low.
-    # A change is followed once it has lasted this share of the steps before it, within these limits.
-    # A shorter one is taken for a passing fault.
+    # A change is followed once it has lasted this share of the steps before it, within these
+    # limits. A shorter one is taken for a passing fault.
     patience: float = 0.25
     patience_steps: tuple[int, int] = (100, 2000)
-    agreement: float = (
-        0.05  # Samples that were set aside return if fewer errors than this are large.
-    )
+    agreement: float = 0.05  # Samples that were set aside return if fewer errors are large.
 
 
 @dataclass(frozen=True)

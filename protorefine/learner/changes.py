@@ -103,13 +103,11 @@ def detect_change(
         return known
 
     needed = min(len(earlier) / 40 + 5, _WINDOW[0])  # More earlier samples take more evidence.
-    rows, neighbours, errors, limit, large = _compare(model, buffer.layout, earlier, latest, rule)
-    if all(_run(column, needed, bool(suspected), rule) is None for column in large.T):
+    found = _compare(model, buffer.layout, earlier, latest, rule)
+    if all(_run(column, needed, bool(suspected), rule) is None for column in found.large.T):
         return known
-    # The model may only have been wrong beside its samples. Then one fit can serve old and new.
     both = _quick_model(fit.kind, buffer.layout, current, config, rng)
-    new, old = (_errors(both, part, model)[0] for part in (latest[rows], neighbours))
-    large &= new + old > np.maximum(limit, errors / 2)
+    rows, large = found.rows, found.unexplained_by(both, model)
     for what, column in zip(("dynamics", "rewards"), large.T, strict=True):
         if run := _run(column, needed, bool(suspected), rule):
             start, end = (int(steps[rows[index]]) for index in run)
@@ -153,16 +151,17 @@ def _followed(
     rng: np.random.Generator,
 ) -> Regimes:
     """With the regime that began at `start`. A stretch that was set aside may agree with it."""
-    new, differs = samples[buffer.row(start) :], []
-    model = _quick_model(kind, buffer.layout, new, config, rng) if any(known.differs) else None
-    for first, end, before in zip(
-        known.starts, (*known.starts[1:], start), known.differs, strict=True
-    ):
+    layout, is_new, differs = buffer.layout, buffer.steps >= start, []
+    model = _quick_model(kind, layout, samples[is_new], config, rng) if any(known.differs) else None
+    ends = *known.starts[1:], start
+    for first, end, before in zip(known.starts, ends, known.differs, strict=True):
         differs.append(max(before, what, key=DIFFERENCES.index))
-        if model and before and len(stretch := samples[buffer.row(first) : buffer.row(end)]):
-            large = _compare(model, buffer.layout, new, stretch, config.changes).large
-            if len(large) >= _FEWEST:
-                dynamics, rewards = large.mean(axis=0) > config.changes.agreement
+        if model and before and (rows := (first <= buffer.steps) & (buffer.steps < end)).any():
+            found = _compare(model, layout, samples[is_new], samples[rows], config.changes)
+            if len(found.rows) >= _FEWEST:
+                both = _quick_model(kind, layout, samples[is_new | rows], config, rng)
+                shares = found.unexplained_by(both, model).mean(axis=0)
+                dynamics, rewards = shares > config.changes.agreement
                 differs[-1] = "dynamics" if dynamics else "rewards" if rewards else ""
     message = (
         f"The {what} have changed: from about sample {start:,} on, they contradict those seen "
@@ -193,10 +192,18 @@ def _run(large: np.ndarray, needed: float, ended: bool, rule: Changes) -> tuple[
 
 class _Comparison(NamedTuple):
     rows: np.ndarray  # (n,) of the tested samples that lie near a reference sample
-    neighbours: Samples  # those reference samples
+    pairs: tuple[Samples, Samples]  # those tested samples, and those reference samples
     errors: np.ndarray  # (n, 2) the model's errors of the next state and the reward at those rows
     limit: np.ndarray  # (2,) no error below this is large
     large: np.ndarray  # (n, 2)
+
+    def unexplained_by(self, both: Model, judge: Model) -> np.ndarray:
+        """(n, 2) the large errors that a model fitted to both sets of samples does not remove.
+
+        The first model may only have been wrong beside its own samples.
+        """
+        tested, reference = (_errors(both, part, judge)[0] for part in self.pairs)
+        return self.large & (tested + reference > np.maximum(self.limit, self.errors / 2))
 
 
 def _compare(
@@ -209,7 +216,7 @@ def _compare(
     limit = np.maximum(rule.ratio * np.quantile(usual, 0.9, axis=0), sizes * rule.min_size)
     # Where the reference samples were as noisy, an error is not large.
     large = errors[rows] > np.maximum(limit, rule.ratio * usual[neighbours])
-    return _Comparison(rows, reference[neighbours], errors[rows], limit, large)
+    return _Comparison(rows, (tested[rows], reference[neighbours]), errors[rows], limit, large)
 
 
 def _errors(model: Model, samples: Samples, judge: Model) -> tuple[np.ndarray, np.ndarray]:

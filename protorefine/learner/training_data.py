@@ -10,7 +10,7 @@ from protorefine.data.samples import Layout, Samples
 from protorefine.learner.buffer import ReplayBuffer
 from protorefine.learner.changes import Regimes, current_samples
 from protorefine.models.goals.relabelling import GoalTask
-from protorefine.models.outliers import saturation_limits
+from protorefine.models.outliers import rewards_without_glitch, saturation_limits
 
 
 def training_samples(
@@ -22,8 +22,9 @@ def training_samples(
     rng: np.random.Generator,
 ) -> Samples:
     samples = current_samples(buffer, regimes, kind, config, rng)
+    limits = saturation_limits(buffer.layout, samples.next_observations)
+    samples = replace(samples, rewards=rewards_without_glitch(samples, limits))
     if task:  # Goals are read before they are normalised, so their outliers are saturated here.
-        limits = saturation_limits(buffer.layout, samples.next_observations)
         before, after = samples.observations.clip(*limits), samples.next_observations.clip(*limits)
         # Older samples may have been paid by another function than the environment's present one.
         rewards = task.rewards(after) if task.exact else samples.rewards

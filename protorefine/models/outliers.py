@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from protorefine.data.samples import Layout
+from protorefine.data.samples import Layout, Samples
 
 _FEWEST = 30
 _REFERENCE_ROWS = 2000
 # These distances are in widths of the range that holds most values.
 _FAR, _ABSURD = 50, 1e4
+_ABSURD_REWARD = 1000  # In ranges of the other rewards.
 _MARGIN = 0.25  # Outliers are saturated this share of the other values' range outside it.
 
 
@@ -61,6 +62,22 @@ def saturation_limits(layout: Layout, observations: np.ndarray) -> np.ndarray:
             [below.any(axis=0), above.any(axis=0)], [low - margin, high + margin], limits
         )
     return limits
+
+
+def rewards_without_glitch(samples: Samples, limits: np.ndarray) -> np.ndarray:
+    """The rewards, with one exception for a reward that was computed from a failed reading.
+
+    If a single reading is an outlier, the episode goes on, and a reward beside it is absurdly
+    large, that reward is winsorised too. As soon as it happens again, both count in full.
+    """
+    rewards, both = samples.rewards, (samples.observations, samples.next_observations)
+    left, reached = ((part != part.clip(*limits)).any(axis=1) for part in both)
+    suspect = (left | reached) & ~samples.terminated
+    if reached.sum() != 1 or suspect.all():
+        return rewards
+    winsorised = rewards.clip(rewards[~suspect].min(), rewards[~suspect].max())
+    absurd = np.abs(rewards - winsorised) > _ABSURD_REWARD * (np.ptp(winsorised) or np.inf)
+    return np.where(absurd, winsorised, rewards)
 
 
 def _limits(layout: Layout, usual: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:

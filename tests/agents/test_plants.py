@@ -12,7 +12,7 @@ from plants import Coil, Integrator, Peak
 
 from protorefine import PrototypeLSPI
 from protorefine.agents.runner.evaluation import run_episodes
-from protorefine.learner.changes import _near_earlier
+from protorefine.learner.changes import _near_reference
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +88,7 @@ def test_resting_beside_an_old_sample_is_little_evidence(saved, offset, count):
     buffer = PrototypeLSPI.load(saved)._learner.buffer
     resting = buffer.samples[np.repeat([7, 20], 100)]
     resting = replace(resting, observations=resting.observations + offset)
-    rows, twins = _near_earlier(buffer.layout, buffer.samples, resting, 3)
+    rows, twins = _near_reference(buffer.layout, buffer.samples, resting, 3)
     assert (len(rows), set(twins)) == (count, {7, 20})
 
 

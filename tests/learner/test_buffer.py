@@ -64,6 +64,6 @@ def test_thinning_changes_none_of_the_learners_counters():
     learner.add(paying(range(95, 150)))
     buffer, state = learner.buffer, learner.state
     assert len(buffer) == 90 and learner.stale
-    assert (buffer.added, state.fitted_at, state.changes.rewards_from) == (150, 95, 40)
+    assert (buffer.added, state.fitted_at, state.regimes.followed_from) == (150, 95, 40)
     assert np.array_equal(buffer.steps, buffer.samples.rewards)
     assert np.array_equal(buffer.offline, buffer.steps < 40)

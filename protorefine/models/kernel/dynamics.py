@@ -102,11 +102,15 @@ def fit_smooth_dynamics(
 def _fit_on_residual_axes(
     regression: KernelRidge, targets: np.ndarray, turns: int
 ) -> tuple[Smoother, np.ndarray]:
-    """Each principal axis of the state's residuals gets its own ridge, as does the reward."""
-    smoother, residuals = regression.fit(targets)
+    """Each principal axis of the state's residuals gets its own ridge, as does the reward.
+
+    The reward's is chosen by the squared error, or a rare cost would count only where it was met.
+    """
+    is_reward = np.arange(targets.shape[1]) == targets.shape[1] - 1
+    smoother, residuals = regression.fit(targets, is_reward)
     for _ in range(turns):
         axes = residual_axes(residuals)
-        smoother, residuals = regression.fit(targets @ axes)
+        smoother, residuals = regression.fit(targets @ axes, is_reward)
         smoother = smoother._replace(weights=smoother.weights @ axes.T)
         residuals = residuals @ axes.T
     return smoother, residuals

@@ -86,11 +86,14 @@ class Ridge:
         leverage = self._shares[self._scored, None] + self._rotated**2 @ self._gains
         self._freedom = np.maximum(1 - leverage, 1e-6)
 
-    def solve(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def solve(
+        self, targets: np.ndarray, squared: np.ndarray | bool = False
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Weights, offsets and errors, for the ridge that makes each output's errors least.
 
         The errors are leave-one-out. Among many samples, of which each has little pull on the
-        fit, only some choose the ridge, and the errors are the plain ones.
+        fit, only some choose the ridge, and the errors are the plain ones. The absolute error
+        decides, which outliers hardly move, except for the outputs that are flagged as `squared`.
         """
         mean, outputs = self._shares @ targets, np.arange(targets.shape[1])
         targets = self._roots * (targets - mean)
@@ -98,7 +101,7 @@ class Ridge:
         trials = self._gains[:, :, None] * moments[:, None]
         fitted = np.tensordot(self._rotated, trials, 1)
         residuals = (targets[self._scored, None] - fitted) / self._freedom[:, :, None]
-        best = np.abs(residuals).sum(axis=0).argmin(axis=0)
+        best = np.where(squared, residuals**2, np.abs(residuals)).sum(axis=0).argmin(axis=0)
         weights, errors = self._axes @ trials[:, best, outputs], residuals[:, best, outputs]
         if len(errors) < len(targets):
             errors = targets - self._features @ weights
@@ -116,9 +119,11 @@ class KernelRidge:
     def reweight(self, weights: np.ndarray) -> None:
         self._ridge = Ridge(self._features, weights)
 
-    def fit(self, targets: np.ndarray) -> tuple[Smoother, np.ndarray]:
+    def fit(
+        self, targets: np.ndarray, squared: np.ndarray | bool = False
+    ) -> tuple[Smoother, np.ndarray]:
         """The smoother of (n, outputs) targets, and its errors."""
-        weights, offset, errors = self._ridge.solve(targets)
+        weights, offset, errors = self._ridge.solve(targets, squared)
         weights = self._whitening @ weights
         weights[0] += offset
         return self._basis._replace(weights=weights), errors
