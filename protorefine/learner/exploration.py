@@ -77,6 +77,12 @@ class NoisyExplorer:
     so it ends once the state has moved a little.
     """
 
+    # For each environment: its held action, where the hold began, its steps left, and the noise.
+    _held: np.ndarray
+    _held_from: np.ndarray
+    _hold_left: np.ndarray
+    _noise: np.ndarray
+
     def __init__(self, fit: Fit, config: Exploration) -> None:
         self._fit, self._config, self._actions = fit, config, fit.policy.actions
         self._start(np.zeros((0, 0)))
@@ -109,8 +115,8 @@ class NoisyExplorer:
         return (self._fit.lookahead(policy, depth) if depth else policy).act(observations, masks)
 
     def _start(self, embeddings: np.ndarray) -> None:
-        self._held: np.ndarray = np.zeros((len(embeddings), self._actions.grid.shape[1]))
-        self._noise: np.ndarray = np.zeros_like(self._held)
+        self._held = np.zeros((len(embeddings), self._actions.grid.shape[1]))
+        self._noise = np.zeros_like(self._held)
         self._held_from, self._hold_left = np.zeros_like(embeddings), np.zeros(len(embeddings), int)
 
     def _holding(
