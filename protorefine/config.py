@@ -132,14 +132,6 @@ class Metric:
     # An unpredictable direction is kept if its effect is this many times the sampling noise,
     significance: float = 6.0
     min_effect: float = 0.2  # and at least this share of the strongest effect.
-    # Effects on the reward alone are tested too, this many times more strictly. A random cue that
-    # sets the reward is otherwise lost in the noise that the next cue adds to the next value.
-    reward_significance: float = 8.0
-    # A noisy direction is kept if actions, or else trusted directions, move it this many times more
-    # than sampling noise explains.
-    controllable: bool = True
-    action_significance: float = 3.0
-    state_significance: float = 30.0
 
 
 @dataclass(frozen=True)
@@ -172,8 +164,7 @@ class Kernel:
     # If one action's noise exceeds twice another's by this much, backups average over residuals.
     heteroscedastic_above: float = 0.2
     distance_uncertainty: float = 0.003  # Times d² + d⁴, for the distance d to the nearest sample.
-    range_uncertainty: float = 0.3  # Times the squared distance outside the samples' range.
-    clip_lookahead: bool = True  # Lookahead starts within that range, where values are known.
+    clip_lookahead: bool = True  # Lookahead starts in the samples' range, where values are known.
 
 
 @dataclass(frozen=True)

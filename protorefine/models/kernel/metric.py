@@ -2,7 +2,7 @@
 
 Two kinds of direction get length. The first are those along which the reward or the next state's
 value changes: this is Eq. 6, linearised. The second, more weakly, are those whose future can be
-predicted or controlled, since they may matter once a reward or a termination is first met. A
+predicted, since they may matter once a reward or a termination is first met. A
 direction that is unpredictable and changes nothing is noise, and is dropped.
 """
 
@@ -54,20 +54,12 @@ def improved_metric(
     ]
     changes = (weights * (continuing.next_states - continuing.states)) @ axes
     directions, trust = predictable_directions(changes, (weights * quick.residuals[:, :-1]) @ axes)
-    if config.metric.controllable:
-        causes = continuing.states @ axes, continuing.encodings
-        directions, trust = with_controllable(directions, trust, *causes, changes, config.metric)
     trust = trust if trust.any() else np.ones(len(trust))
 
     states, embeddings, rewards = data.states @ axes, data.embeddings(metric), data.rewards[:, None]
     targets = rewards if next_values is None else np.hstack([rewards, next_values])
-    effects = on_reward = local_effects(states, data.encodings, targets, embeddings, rng)
-    tests = [effects]
-    if strictness := config.metric.reward_significance:
-        if next_values is not None and np.ptp(rewards) and trust.min() < 1:
-            on_reward = local_effects(states, data.encodings, rewards, embeddings, rng)
-        tests.append(on_reward._replace(noise=strictness * on_reward.noise))
-    return learned_metric(axes, directions, trust, tests, config.metric)
+    effects = local_effects(states, data.encodings, targets, embeddings, rng)
+    return learned_metric(axes, directions, trust, effects, config.metric)
 
 
 def whitening(states: np.ndarray) -> np.ndarray:
@@ -88,50 +80,6 @@ def predictable_directions(
     yardstick = 0.25 * _covariance(changes) + 0.04 * np.eye(changes.shape[1])
     ratios, directions = eigh(_covariance(residuals), yardstick)
     return np.linalg.qr(directions)[0], np.clip((1.4 - ratios) / 0.7, 0, 1)
-
-
-def with_controllable(
-    directions: np.ndarray,
-    trust: np.ndarray,
-    states: np.ndarray,
-    encodings: np.ndarray,
-    changes: np.ndarray,
-    config: Metric,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The same, but with full trust in the noisy directions that actions clearly move.
-
-    A state under strong disturbances is no more predictable than noise. But noise ignores the
-    actions, and also the trusted directions, through which actions may work with a delay.
-    """
-    noisy, trusted = directions[:, trust < 1], directions[:, trust == 1]
-    moves = changes @ noisy
-    # The state is regressed out first, since a policy's actions also carry information about it.
-    directly = _explained(moves, encodings, states, config.action_significance)
-    delayed = _explained(moves, states @ trusted, states @ noisy, config.state_significance)
-    if (moved := np.hstack([directly, delayed])).size:
-        prior = np.hstack([directions * trust, noisy @ moved])
-        squares, directions = np.linalg.eigh(prior @ prior.T)
-        trust = np.sqrt(np.clip(squares.round(9), 0, 1))
-    return directions, trust
-
-
-def _explained(
-    moves: np.ndarray, causes: np.ndarray, controls: np.ndarray, significance: float
-) -> np.ndarray:
-    """Unit directions of the moves that the causes explain, once the controls are regressed out."""
-    controls, both = np.column_stack([np.ones(len(controls)), controls]), np.hstack([causes, moves])
-    both -= controls @ np.linalg.lstsq(controls, both)[0]
-    causes, moves = np.split(both, [causes.shape[1]], axis=1)
-    coefficients, _, rank, _ = np.linalg.lstsq(causes, moves, rcond=1e-6)
-    fitted, width = causes @ coefficients, moves.shape[1]
-    freedom = len(controls) - controls.shape[1] - rank
-    if not 0 < 4 * width < freedom:
-        return np.zeros((width, 0))
-    noise = (moves - fitted).T @ (moves - fitted) / freedom + 1e-12 * np.eye(width)
-    ratios, directions = eigh(fitted.T @ fitted, noise)
-    # Sampling noise alone would give a largest ratio of about (√width + √rank)².
-    significant = ratios > significance * (np.sqrt(width) + np.sqrt(rank)) ** 2
-    return np.linalg.qr(directions[:, significant])[0]
 
 
 def local_effects(
@@ -164,17 +112,13 @@ def learned_metric(
     axes: np.ndarray,
     directions: np.ndarray,
     trust: np.ndarray,
-    tests: list[Effects],
+    effects: Effects,
     config: Metric,
 ) -> np.ndarray:
-    """The (D, r) matrix L, scaled so that the samples' widest spread under it is 1.
-
-    Any of the tests can save an untrusted direction. The first also sets the lengths.
-    """
-    prior, strength = directions * trust, tests[0].strength
-    for effects in tests:
-        if effects.strength.any():
-            prior = np.hstack([prior, _with_effect(directions[:, trust < 1], effects, config)])
+    """The (D, r) matrix L, scaled so that the samples' widest spread under it is 1."""
+    prior, strength = directions * trust, effects.strength
+    if strength.any():
+        prior = np.hstack([prior, _with_effect(directions[:, trust < 1], effects, config)])
     lengths, kept = np.linalg.eigh(prior @ prior.T)
     prior = (kept * np.sqrt(np.clip(lengths, 0, 1))) @ kept.T
     form = config.prior_length**2 * np.diag(1 / (1 + config.min_variance * (axes**2).sum(axis=0)))

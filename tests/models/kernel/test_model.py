@@ -133,15 +133,6 @@ def test_the_metric_drops_noise_however_it_is_rotated(rotation, rng):
     assert (agent.predict(probes @ rotation)[0] == (probes[:, 0] < 0)).mean() > 0.9
 
 
-def test_the_metric_keeps_a_gusty_direction_that_actions_push_along(rng):
-    """All six channels are equally unpredictable, and the rewards give no hint."""
-    before, actions = rng.normal(size=(1500, 6)), rng.integers(2, size=1500)
-    after = 0.9 * before + 0.436 * rng.normal(size=before.shape)
-    after[:, 2] += 0.15 * (2 * actions - 1)
-    relevance = fitted(before, actions, np.zeros(1500), after).relevance
-    assert relevance[2] == 1 and np.delete(relevance, 2).max() < 0.25
-
-
 def test_without_a_learned_metric_every_channel_counts_alike(rng):
     assert with_noise(rng, np.eye(6), learn_metric=False).relevance == pytest.approx(np.ones(6))
 
