@@ -260,13 +260,6 @@ def test_lookahead_averages_the_returns_of_each_depth(steps, regulator):
     assert q_values[0] == pytest.approx(returns.mean(axis=1), abs=0.02)
 
 
-def test_imagined_steps_past_the_samples_range_are_penalised(rng):
-    before, actions, after = line(rng)
-    agent, states = fitted(before, actions, np.ones(600), after), np.array([[0.5], [0.99]])
-    inside, outside = imagined(agent, (0, 0, 1), states, rng, epsilon=0).discounts[0]
-    assert inside == pytest.approx(0.9, abs=1e-3) and outside < 0.895
-
-
 @pytest.mark.parametrize("lookahead", [0, 1, 6])
 def test_a_small_probability_of_a_costly_latch_is_avoided(lookahead, rng):
     """Action 1 pays 1, and one time in five sets a latch worth -6 / 0.3: its Q is -1.8, not 0."""

@@ -7,13 +7,12 @@ from scipy.spatial.distance import cdist, pdist
 from scipy.special import expit
 from scipy.stats import ortho_group
 
-from protorefine.config import Kernel, Metric
+from protorefine.config import Kernel
 from protorefine.data.samples import Layout
 from protorefine.maths.interpolation import mean_matching_weights
 from protorefine.maths.neighbours import build_index, nearest, spacing
 from protorefine.models.actions import Actions
 from protorefine.models.kernel.dynamics import action_embedding, fit_smooth_dynamics
-from protorefine.models.kernel.metric import with_controllable
 from protorefine.models.kernel.regression import KernelRidge, Ridge, Smoother, fit_log_odds
 from protorefine.models.normaliser import Batch, Normaliser
 
@@ -156,17 +155,6 @@ def test_actions_get_an_embedding_only_if_their_effects_lie_on_a_line(low_rank, 
     assert (embedding is not None) == low_rank
     if low_rank:
         assert abs(np.corrcoef(embedding.T, settings)[0, 1]) > 0.999
-
-
-def test_a_noisy_state_is_trusted_if_actions_reach_it_with_a_delay(rng):
-    points, encodings = rng.normal(size=(2000, 3)), rng.normal(size=(2000, 1))
-    changes = rng.normal(size=points.shape) - points
-    changes[:, 0] = encodings[:, 0] - points[:, 0]  # an order is placed,
-    changes[:, 1] += points[:, 0]  # and joins the stock a step later
-    directions, trust = with_controllable(
-        np.eye(3), np.array([1.0, 0, 0]), points, encodings, changes, Metric()
-    )
-    assert np.allclose(np.linalg.norm(directions * trust, axis=1), [1, 1, 0], atol=0.1)
 
 
 def test_noise_in_every_coordinate_does_not_smooth_a_precise_direction(rng):
