@@ -60,8 +60,8 @@ class Planner:
     temperature: float = 0.25  # or, with gradients, a softmax at this share of the mean advantage.
     anneal_from: int = 500  # From this many samples the noise's variance falls like 1/n,
     anneal_to: float = 0.25  # down to this share. In a good model, noise makes a policy timid.
-    # Where merely surviving is paid, a termination costs this many horizons of that pay. Otherwise
-    # a lunge is worth more than a careful step, and a walker never takes one.
+    # A termination costs this many times the alive bonus over 1 - γ. Otherwise falling forward pays
+    # more than a careful step, and a walker never takes one.
     termination_penalty: float = 0.0
 
     # Critic
@@ -79,7 +79,7 @@ class Planner:
     finite_difference: float = 0.3  # A wide difference sees past the ripples of fitted values.
     soft_clip: float = 3.0  # Gradients and advantages past this many medians are shrunk.
     overshoot: float = 0.4  # Smooth features can hold an action at its limit only by passing it.
-    overshoot_pull: float = 0.3  # Each round removes this share of any further excess.
+    overshoot_pull: float = 0.3  # Each round pulls it back by this share of what lies beyond.
     saturated_gradient: float = 0.3  # An action past its limit keeps this share of its gradient.
     action_decay: float = 0.15  # A pull toward 0, without which a saturated action stays so.
     # If a half-range of action moves the state further than this in one step, the noise and the
@@ -155,9 +155,10 @@ class Kernel:
     # Finite actions whose effects lie along few directions, as order sizes do, share parameters.
     action_embedding: bool = True
     sharp_rewards: bool = True  # Narrow RBFs refit a reward whose peak the wide ones blur.
-    binary_variables: int = 4  # Up to this many get a classifier, and dynamics for each regime.
+    binary_variables: int = 4  # Up to this many get a classifier, and dynamics for each mode.
     classifier_turns: int = 2  # Refits of a classifier, with inputs scaled by its gradients.
-    state_before_termination: float = 0.3  # Where a last step starts counts less than its end.
+    # The termination classifier scales the state and action by this, beside the next state.
+    state_before_termination: float = 0.3
     # Nearby residuals are the model's noise. The part of their mean that is sampling noise is
     # removed, since plans would exploit it as a lasting bias.
     debias_residuals: bool = True
@@ -239,7 +240,7 @@ class Counts:
     aliasing_risk: float = 0.2
     forgetting_evidence: float = 5.0  # The gain in log-likelihood that it must show.
     noise_bonus: float = 10.0  # The weight of noisy means in the optimism bonus.
-    presumed_random: int = 10  # A prior of pairs that varied, so a few repeats prove nothing.
+    presumed_random: int = 10  # Pseudo-counts of random pairs, so a few repeats prove nothing.
     repeat_ties: bool = True  # Going straight on covers more ground than a random walk.
 
 
@@ -262,6 +263,10 @@ class Changes:
     ratio: float = 4.0  # An error counts if it is this many times the old samples' 90th percentile,
     min_size: float = 0.15  # and this share of a typical reward or step.
     allowed_share: float = 0.2  # A change may show in only some states, so this is low.
+    # The large errors beyond that share must number the first of these plus this share of the
+    # earlier samples, up to the second.
+    evidence: tuple[int, int] = (5, 200)
+    evidence_share: float = 0.025
     # A change is followed once it has lasted this share of the steps before it, within these
     # limits. A shorter one is taken for a passing fault.
     patience: float = 0.25

@@ -3,7 +3,8 @@
     python scripts/check_values.py [--task 100] [--steps 1000] [NAME ...]
 
 From each of a few first states, copies of the environment follow the linear policy with no time
-limit. Each column is a mean absolute error over those states, as a share of the returns' mean size.
+limit, unless the observation shows it.
+Each column is a mean absolute error over those states, as a share of the returns' mean size.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from threadpoolctl import threadpool_limits
 from protorefine import PrototypeLSPI
 from protorefine.experiments.benchmark.tasks import FAMILIES, Entry, select
 from protorefine.experiments.table import Table
+from protorefine.learner.training_data import prepared
 
 STATES, ROLLOUTS = 8, 8
 LONG = 460  # steps, after which a discount of 0.99 has fallen to 1%
@@ -39,12 +41,13 @@ def returns(agent: PrototypeLSPI, starts: list[tuple[gym.Env, Any]], count: int)
     for seed, env in enumerate(envs):
         env.np_random = np.random.default_rng(seed)
     policy, found, going = agent.linear_policy(), np.zeros(len(envs)), list(range(len(envs)))
+    finite = prepared(agent._learner.buffer, None).samples.finite_horizon
     for time in range(LONG):
         actions = policy.predict(batch(agent, [seen[row] for row in going]))[0]
         for row, action in zip(going.copy(), actions, strict=True):
-            seen[row], reward, terminated, _, _ = envs[row].step(action)
+            seen[row], reward, terminated, truncated, _ = envs[row].step(action)
             found[row] += agent.gamma**time * float(reward)
-            if terminated:
+            if terminated or (truncated and finite):
                 going.remove(row)
         if not going:
             break

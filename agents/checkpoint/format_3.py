@@ -45,9 +45,9 @@ from protorefine.models.normaliser import Normaliser
 from protorefine.models.pessimism import Objective
 
 FROM_FORMAT_2 = "policy_from_format_2"  # Present only until such a policy's next fit.
-_COUNTERS = "samples_added", "fitted_at", "regime_from", "models_compared_at"
+_COUNTERS = "samples_added", "fitted_at", "regime_from", "forgotten_at", "models_compared_at"
 _OTHERS = (
-    "stretches",
+    "segments",
     "changes",
     "model_kind",
     "counts_excluded",
@@ -165,7 +165,8 @@ def write(learner: Learner) -> tuple[dict[str, Any], Arrays]:
         "samples_added": buffer.added,
         "fitted_at": state.fitted_at,
         "regime_from": regimes.followed_from,
-        "stretches": list(zip(regimes.starts, regimes.differs, strict=True)),
+        "forgotten_at": regimes.forgotten_at,
+        "segments": list(zip(regimes.starts, regimes.differs, strict=True)),
         "changes": regimes.history,
         "model_kind": state.selection.kind,
         "models_compared_at": state.selection.compared_at,
@@ -194,8 +195,8 @@ def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays)
     for name in _COUNTERS:
         if type(record[name]) is not int or record[name] < 0:
             raise ValueError(f"its {name} is {record[name]!r:.40}")
-    added, fitted_at, regime_from, compared_at = (record[name] for name in _COUNTERS)
-    starts, differs = zip(*((int(step), what) for step, what in record["stretches"]), strict=True)
+    added, fitted_at, regime_from, forgotten_at, compared_at = (record[name] for name in _COUNTERS)
+    starts, differs = zip(*((int(step), what) for step, what in record["segments"]), strict=True)
     rising = starts[0] == 0 and (np.diff(starts, append=added) >= 0).all()
     if max(fitted_at, regime_from) > added or not rising or not set(differs) <= set(DIFFERENCES):
         raise ValueError("its counters contradict each other")
@@ -216,7 +217,9 @@ def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays)
     rng.bit_generator.state = record["random_state"]
     learner = Learner(buffer, config, rng)
     learner.report = _report(record["last_fit"])
-    regimes = Regimes(starts, differs, regime_from, tuple(map(str, record["changes"])))
+    regimes = Regimes(
+        starts, differs, regime_from, tuple(map(str, record["changes"])), forgotten_at
+    )
     policy = read_all(_POLICY, "policy", parts["policy"], sizes, layout=layout, config=config)
     planning, fit = read_all(_PLANNING, "planning", parts["planning"], sizes), None
     require("planning", (planning is not None) == isinstance(policy, tuple))

@@ -119,6 +119,7 @@ def _from_progress(
         "samples_added": seen,
         "fitted_at": progress["fitted"],
         "changes": history["changes"],
+        "forgotten_at": 0,
         "model_kind": "" if kind in ("none", "format_1") else kind,
         "models_compared_at": choice["tried_at"],
         "counts_excluded": choice["counted"],
@@ -129,8 +130,8 @@ def _from_progress(
     }
     rows = history["dynamics_from"], history["rewards_from"]
     dynamics_from, record["regime_from"] = (row and seen - count + row for row in rows)
-    stretches = [(0, "dynamics"), (dynamics_from, "rewards"), (record["regime_from"], "")]
-    record["stretches"] = list(dict(stretches).items())  # This drops the empty ones.
+    segments = [(0, "dynamics"), (dynamics_from, "rewards"), (record["regime_from"], "")]
+    record["segments"] = list(dict(segments).items())  # This drops the empty ones.
     return record, found
 
 

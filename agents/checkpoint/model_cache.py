@@ -2,7 +2,7 @@
 
 Raise `VERSION` whenever an array here changes its name, its shape or its meaning. A file with
 another version still loads: its model is estimated again from its samples when first needed. Counts
-are always made again in that way, as that is quick and exact.
+are always made again in that way, as that is quick.
 
 Compiled loops do not check their indices, so every array is checked against this table. D counts
 the coordinates of a state, N the states of the support, and c the width of an action's encoding.
@@ -34,7 +34,7 @@ from protorefine.learner.fit import Fit
 from protorefine.models.goals.model import GoalModel
 from protorefine.models.goals.reward import FittedGoal
 from protorefine.models.kernel.events import BinaryVariables, Termination
-from protorefine.models.kernel.model import KernelModel, MeanModel, Regime
+from protorefine.models.kernel.model import KernelModel, MeanModel, Mode
 from protorefine.models.kernel.regression import Smoother
 from protorefine.models.kernel.sharp_reward import SharpReward
 from protorefine.models.network.model import Ensemble, NetworkModel, Networks, Thresholds
@@ -97,8 +97,8 @@ _SHARED: dict[str, Entry] = {
     ),
     "action_limits": between("float 2 k", -1, np.inf),
 }
-_REGIME = Record(
-    Regime,
+_MODE = Record(
+    Mode,
     dynamics=_smoother("D+c", "D+1"),
     binary_log_odds=_smoother("D+c", "binary"),
     limits=Array("float 2"),
@@ -116,8 +116,8 @@ _KERNEL = Record(
     mean=Record(
         MeanModel,
         binary=Record(BinaryVariables, axes=indices("int binary", "D"), usual=Array("bool binary")),
-        usual=_REGIME,
-        unusual=_REGIME,
+        usual=_MODE,
+        unusual=_MODE,
     ),
     residuals=Array("float N D+1"),
     next_binary=Array("bool N binary"),

@@ -33,7 +33,8 @@ def plan_in_model(
     rng: np.random.Generator,
 ) -> tuple[Plan, PlanMetrics]:
     planner, informed = adapted(model, samples, config), not samples.uninformative(model.layout)
-    horizons = planner.termination_penalty if model.terminations_are_failures else 0.0
+    failures = model.terminations_are_failures and not samples.finite_horizon
+    horizons = planner.termination_penalty if failures else 0.0
     simulator = Simulator(model, Objective.of(samples, config.gamma, horizons))
     starts = Starts(model, samples, planner, rng)
 

@@ -63,7 +63,8 @@ def iterate_policy(
         pace = 1 - config.step_decay * turn / rounds
         found = _improvements(simulator, features, weights, rollouts, shares, pace, config, rng)
         weighted = found.phi.T * found.shares.astype(found.phi.dtype)
-        if rollouts.gradients is None:  # Otherwise a rare state that was drawn would overshoot.
+        if rollouts.gradients is None:
+            # The states drawn join the Gram matrix, or the step would overshoot at a rare one.
             gram = (gram + weighted @ found.phi) / 2
         moments = weighted @ found.changes.astype(found.phi.dtype)
         weights[:, 1:] += solve_ridge(gram, moments, config.ridge)

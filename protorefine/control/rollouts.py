@@ -15,7 +15,7 @@ from protorefine.models.normaliser import is_binary
 from protorefine.models.pessimism import Objective, Simulator
 from protorefine.models.world_model import WorldModel
 
-_COVERED, _COVER = 3000, 300  # Covering starts are the second number of states among the first.
+_COVERED, _COVER = 3000, 300  # Covering starts are a cover of 300 among 3,000 random samples.
 _RECENCY = 1.5  # A sample's age is a uniform draw to this power.
 
 
@@ -117,7 +117,7 @@ def visited_states(
         continues = rng.random((len(states), 1)) < step.continuation[:, None]
         states = np.where(continues, step.next_states, rng.choice(found[0], len(states)))
         found.append(states)
-    return np.vstack(found[::2])
+    return np.vstack(found[::2])  # Neighbouring steps are alike, so every other one is enough.
 
 
 def _noisy_actions(

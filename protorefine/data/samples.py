@@ -42,6 +42,12 @@ class Samples:
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
+    @property
+    def finite_horizon(self) -> bool:
+        """Whether the time limit terminates episodes, so that a termination need be no failure."""
+        both = (self.terminated & self.truncated).sum()
+        return bool(both > 1 and 2 * both > self.truncated.sum())
+
     def uninformative(self, layout: Layout) -> bool:
         """True while no episode has terminated and rewards have depended on actions alone."""
         if self.terminated.any():

@@ -1,6 +1,6 @@
 """The replay buffer: the samples that the agent keeps, and the count of all that it has had."""
 
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Self
 
 import numpy as np
@@ -79,8 +79,8 @@ class ReplayBuffer:
         kept = self.samples[rows], self.steps[rows], self.offline[rows]
         return self.of(self.layout, *kept, self.added)
 
-    def with_rewards(self, rewards: np.ndarray) -> Self:
-        samples = replace(self.samples, rewards=rewards)
+    def with_samples(self, samples: Samples) -> Self:
+        """Another buffer, with other values in the same rows."""
         return self.of(self.layout, samples, self.steps, self.offline, self.added)
 
 

@@ -1,6 +1,6 @@
 """Which samples describe the environment as it now is, after its rewards or dynamics have changed.
 
-No sample is lost. A stretch that contradicts the others is only set aside. If it lasts, the agent
+No sample is lost. A segment that contradicts the others is only set aside. If it lasts, the agent
 follows it and sets the earlier ones aside instead, and those return if the environment does.
 """
 
@@ -20,47 +20,57 @@ from protorefine.models.goals.relabelling import GoalTask
 from protorefine.models.normaliser import Normaliser
 from protorefine.models.world_model import Model, prediction_error
 
-DIFFERENCES = "", "rewards", "dynamics"  # Each is graver than the one before.
+DIFFERENCES = "", "rewards", "dynamics"  # Other dynamics make the rewards unusable too.
 
 _FEWEST = 50  # It takes this many samples to show agreement, or to replace forgotten rewards.
-_WINDOW = 200, 2000  # The fewest and the most of the latest samples that are checked.
+_WINDOW = 200, 25_000  # The fewest and the most of the latest samples that are checked.
+_FEWEST_EPISODES, _LONG_EPISODES = 3, 800  # A reference needs this many episodes, or steps.
 _MAX_REFERENCE = 3000
 _NEARBY = 0.25  # The squared distance, in deviations, within which a reference sample must lie.
-_VOTES = 15_000  # The reference samples may between them be compared with this many others.
+_MATCHES = 15_000  # Each reference sample is matched at most its equal share of this many times.
 
 
 @dataclass(frozen=True)
 class Regimes:
-    """The run as stretches of steps, each with what it differs in from the regime followed."""
+    """The run as segments of steps, each with what it differs in from the regime followed."""
 
     starts: tuple[int, ...] = (0,)
-    differs: tuple[str, ...] = ("",)  # If the last stretch differs, it is a suspected change.
+    differs: tuple[str, ...] = ("",)  # If the last segment differs, it is a suspected change.
     followed_from: int = 0  # The step at which the regime that is followed last began.
     history: tuple[str, ...] = ()  # A sentence on each of the latest changes.
+    forgotten_at: int = 0  # The user has said that rewards before this step are out of date.
 
     def at(self, steps: np.ndarray) -> np.ndarray:
         """(n,) what each of these steps differs in."""
         return np.array(self.differs)[np.searchsorted(self.starts, steps, "right") - 1]
 
+    def is_current(self, steps: np.ndarray) -> np.ndarray:
+        return self.at(steps) == ""
+
     def current(self, buffer: ReplayBuffer) -> Samples:
-        return buffer.samples[self.at(buffer.steps) == ""] if any(self.differs) else buffer.samples
+        return (
+            buffer.samples[self.is_current(buffer.steps)] if any(self.differs) else buffer.samples
+        )
 
     def current_steps(self, buffer: ReplayBuffer) -> int:
         """The steps that the regime followed has had, counting those that were thinned away."""
-        stretches = zip(self.starts, (*self.starts[1:], buffer.added), self.differs, strict=True)
-        return max(sum(end - start for start, end, differs in stretches if not differs), 1)
+        segments = zip(self.starts, (*self.starts[1:], buffer.added), self.differs, strict=True)
+        return max(sum(end - start for start, end, differs in segments if not differs), 1)
 
     def then(self, step: int, differs: str) -> Self:
         return replace(self, starts=(*self.starts, step), differs=(*self.differs, differs))
 
     def with_new_rewards(self, step: int) -> Self:
-        stale = replace(
-            self, differs=tuple(x or "rewards" for x in self.differs), followed_from=step
-        )
+        """The user has changed the environment, so a suspected change of dynamics is believed."""
+        differs = [what or "rewards" for what in self.differs]
+        if differs[-1] == "dynamics":
+            differs = ["dynamics"] * (len(differs) - 1) + ["rewards"]
+        stale = replace(self, differs=tuple(differs), followed_from=step, forgotten_at=step)
         return stale.then(step, "")
 
     def with_rewards_recomputed(self) -> Self:
-        return replace(self, differs=tuple(x * (x == "dynamics") for x in self.differs))
+        differs = tuple("" if what == "rewards" else what for what in self.differs)
+        return replace(self, differs=differs, forgotten_at=0)
 
     @property
     def messages(self) -> tuple[str, ...]:
@@ -88,21 +98,18 @@ def detect_change(
     samples, model, rule = buffer.samples, fit.model, config.changes
     if task:  # The rewards are known, so only the dynamics can change unannounced.
         samples, model = task.without_goals(samples), fit.world
-    # Early in a regime, a full window would wait until the model had absorbed the change.
-    split = len(buffer) - int(np.clip(n_new, *_WINDOW))
-    split = max(split, min(buffer.row(known.followed_from) + _WINDOW[0], len(buffer) - n_new))
-    if suspected := known.differs[-1]:  # A suspicion is judged afresh at each fit.
-        split = min(split, buffer.row(known.starts[-1]))
+    split, suspected = _first_checked(known, buffer, n_new), known.differs[-1]
+    if suspected:  # A suspicion is judged afresh at each fit.
         known = replace(known, starts=known.starts[:-1], differs=known.differs[:-1])
-    split = max(split, buffer.row(known.starts[-1]))
-    current = samples[known.at(buffer.steps) == ""] if any(known.differs) else samples
+    current = samples[known.is_current(buffer.steps)] if any(known.differs) else samples
     latest, steps = samples[split:], buffer.steps[split:]
     earlier = current[: len(current) - len(latest)]
     # A few episodes may differ at random, in something that the observation hides.
-    if len(earlier) < _WINDOW[0] or (earlier.starts.sum() < 3 and len(earlier) < 4 * _WINDOW[0]):
+    few_episodes = earlier.starts.sum() < _FEWEST_EPISODES and len(earlier) < _LONG_EPISODES
+    if len(earlier) < _WINDOW[0] or few_episodes:
         return known
 
-    needed = min(len(earlier) / 40 + 5, _WINDOW[0])  # More earlier samples take more evidence.
+    needed = np.clip(rule.evidence[0] + len(earlier) * rule.evidence_share, *rule.evidence)
     found = _compare(model, buffer.layout, earlier, latest, rule)
     if all(_run(column, needed, bool(suspected), rule) is None for column in found.large.T):
         return known
@@ -117,6 +124,16 @@ def detect_change(
                 return known.then(start, what)
             return _followed(known, start, what, fit.kind, buffer, samples, config, rng)
     return known
+
+
+def _first_checked(known: Regimes, buffer: ReplayBuffer, n_new: int) -> int:
+    """The row from which samples are checked. It is never before the last settled segment."""
+    first = len(buffer) - int(np.clip(n_new, *_WINDOW))
+    # Early in a regime, a full window would wait until the model had absorbed the change.
+    first = max(first, min(buffer.row(known.followed_from) + _WINDOW[0], len(buffer) - n_new))
+    if known.differs[-1]:
+        return max(min(first, buffer.row(known.starts[-1])), buffer.row(known.starts[-2]))
+    return max(first, buffer.row(known.starts[-1]))
 
 
 def current_samples(
@@ -150,7 +167,7 @@ def _followed(
     config: Config,
     rng: np.random.Generator,
 ) -> Regimes:
-    """With the regime that began at `start`. A stretch that was set aside may agree with it."""
+    """With the regime that began at `start`. A segment that was set aside may agree with it."""
     layout, is_new, differs = buffer.layout, buffer.steps >= start, []
     model = _quick_model(kind, layout, samples[is_new], config, rng) if any(known.differs) else None
     ends = *known.starts[1:], start
@@ -162,14 +179,15 @@ def _followed(
                 both = _quick_model(kind, layout, samples[is_new | rows], config, rng)
                 shares = found.unexplained_by(both, model).mean(axis=0)
                 dynamics, rewards = shares > config.changes.agreement
-                differs[-1] = "dynamics" if dynamics else "rewards" if rewards else ""
+                stale = rewards or first < known.forgotten_at
+                differs[-1] = "dynamics" if dynamics else "rewards" if stale else ""
     message = (
         f"The {what} have changed: from about sample {start:,} on, they contradict those seen "
         f"before in the same states. The agent now follows the new {what}."
     )
-    return Regimes(known.starts, tuple(differs), start, (*known.history[-4:], message)).then(
-        start, ""
-    )
+    history = *known.history[-4:], message
+    followed = replace(known, differs=tuple(differs), followed_from=start, history=history)
+    return followed.then(start, "")
 
 
 def _quick_model(
@@ -200,7 +218,7 @@ class _Comparison(NamedTuple):
     def unexplained_by(self, both: Model, judge: Model) -> np.ndarray:
         """(n, 2) the large errors that a model fitted to both sets of samples does not remove.
 
-        The first model may only have been wrong beside its own samples.
+        The first model's errors may only have come from extrapolating.
         """
         tested, reference = (_errors(both, part, judge)[0] for part in self.pairs)
         return self.large & (tested + reference > np.maximum(self.limit, self.errors / 2))
@@ -209,7 +227,7 @@ class _Comparison(NamedTuple):
 def _compare(
     model: Model, layout: Layout, reference: Samples, tested: Samples, rule: Changes
 ) -> _Comparison:
-    repeats = max(_VOTES // len(reference), 1)
+    repeats = max(_MATCHES // len(reference), 1)
     reference = reference[:: 1 + len(reference) // _MAX_REFERENCE]
     rows, neighbours = _near_reference(layout, reference, tested, repeats)
     (usual, sizes), (errors, _) = (_errors(model, part, model) for part in (reference, tested))

@@ -95,7 +95,7 @@ class Learner:
             regimes = state.regimes.with_rewards_recomputed()
             state, buffer, task = (
                 replace(state, regimes=regimes),
-                buffer.with_rewards(rewards),
+                buffer.with_samples(replace(buffer.samples, rewards=rewards)),
                 None,
             )
         try:
@@ -116,7 +116,7 @@ class Learner:
             self.state, self.loaded, self.report = State(regimes=self.state.regimes), None, None
             self.thin()
             if len(self.buffer):
-                self.update()
+                self.replan()
 
     def act(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         if self.controller:
@@ -149,8 +149,8 @@ class Learner:
         try:
             if task:
                 current = state.regimes.current(buffer) or buffer.samples
-                paid_by_it = buffer.since(max(self._task_from, state.regimes.followed_from))
-                check_rewards(task, paid_by_it or current)
+                since_given = buffer.since(max(self._task_from, state.regimes.followed_from))
+                check_rewards(task, since_given or current)
             updated, report = update(state, buffer, config, self.rng, task)
         except UnusableReward as error:
             (updated, report), problem = update(state, buffer, config, self.rng), error.advice()

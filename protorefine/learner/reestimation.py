@@ -5,11 +5,11 @@ import numpy as np
 from protorefine.config import Config
 from protorefine.control.plan import Plan
 from protorefine.learner.buffer import ReplayBuffer
-from protorefine.learner.changes import Regimes
+from protorefine.learner.changes import Regimes, current_samples
 from protorefine.learner.fit import Fit
 from protorefine.learner.fitting import fit_model
 from protorefine.learner.threads import fitting_threads
-from protorefine.learner.training_data import training_samples
+from protorefine.learner.training_data import prepared
 from protorefine.models.goals.model import GoalModel
 from protorefine.models.goals.reward import FittedGoal
 from protorefine.models.world_model import Model
@@ -29,7 +29,7 @@ def reestimate_model(
     """
     rng, task, fit = np.random.default_rng(0), goal and goal.task, None
     with fitting_threads():
-        samples = training_samples(buffer, regimes, kind, task, config, rng)
+        samples = current_samples(prepared(buffer, task), regimes, kind, config, rng)
         for _ in range(max(config.schedule(kind).repeats, 1)):
             model = fit_model(kind, buffer.layout, samples, fit, task, config, rng)
             if goal and isinstance(model, GoalModel):  # The saved fit of the reward is the better.

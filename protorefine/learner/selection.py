@@ -55,6 +55,7 @@ def select_model(
 
     # The kernel model is the default. It is compared with another if there is reason to.
     excluded = excluded or selection.kind == "counts"
+    # Without a previous model to test, the kernel model is suspect until it has been tested below.
     tested = previous.world if previous and n_new else None
     poor = count >= config.selection.networks_from and (
         tested is None or _outgrown(tested, layout, samples[-n_new:], config)

@@ -1,27 +1,22 @@
-"""From the replay buffer to the samples that a model is fitted to."""
+"""The samples as a fit reads them. The replay buffer itself keeps them as they were observed."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from protorefine.config import Config
 from protorefine.data.paths import observation_keys
 from protorefine.data.samples import Layout, Samples
 from protorefine.learner.buffer import ReplayBuffer
-from protorefine.learner.changes import Regimes, current_samples
 from protorefine.models.goals.relabelling import GoalTask
 from protorefine.models.outliers import rewards_without_glitch, saturation_limits
 
+_STEADY = 0.9  # A clock moves by the same amount at this share of the steps or more,
+_ROUNDING = 0.01  # to within this share of that amount.
 
-def training_samples(
-    buffer: ReplayBuffer,
-    regimes: Regimes,
-    kind: str,
-    task: GoalTask | None,
-    config: Config,
-    rng: np.random.Generator,
-) -> Samples:
-    samples = current_samples(buffer, regimes, kind, config, rng)
+
+def prepared(buffer: ReplayBuffer, task: GoalTask | None) -> ReplayBuffer:
+    """With glitches winsorised, and with the end of a finite horizon marked as terminal."""
+    samples = buffer.samples
     limits = saturation_limits(buffer.layout, samples.next_observations)
     samples = replace(samples, rewards=rewards_without_glitch(samples, limits))
     if task:  # Goals are read before they are normalised, so their outliers are saturated here.
@@ -29,10 +24,8 @@ def training_samples(
         # Older samples may have been paid by another function than the environment's present one.
         rewards = task.rewards(after) if task.exact else samples.rewards
         samples = replace(samples, observations=before, next_observations=after, rewards=rewards)
-    if (ended := at_horizon(buffer.layout, samples)).any():
-        terminated, truncated = samples.terminated | ended, samples.truncated & ~ended
-        samples = replace(samples, terminated=terminated, truncated=truncated)
-    return samples
+    terminated = samples.terminated | at_horizon(buffer.layout, samples)
+    return buffer.with_samples(replace(samples, terminated=terminated))
 
 
 def at_horizon(layout: Layout, samples: Samples) -> np.ndarray:
@@ -46,7 +39,13 @@ def at_horizon(layout: Layout, samples: Samples) -> np.ndarray:
     if len(last) < 2:
         return found
     # A clock or a countdown shows as a value beyond all those from which a step was taken.
-    tests = np.hstack([last > left.max(axis=0), last < left.min(axis=0)])
+    low, high = left.min(axis=0), left.max(axis=0)
+    tests = (last > high) | (last < low)
+    for column in np.flatnonzero(2 * tests.sum(axis=0) > len(last)):
+        # So does a plant that settles alike in every episode, but its steps shrink.
+        moves = samples.next_observations[:, column] - left[:, column]
+        steady = np.isclose(moves, np.median(moves), rtol=_ROUNDING, atol=0).mean() >= _STEADY
+        tests[:, column] &= steady or low[column] == high[column]
     # Where states are only numbered, the same few must recur as last states and as no others.
     if layout.discrete and 2 * len(set(keys := observation_keys(last))) <= len(last):
         seen = set(observation_keys(left))

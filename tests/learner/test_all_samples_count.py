@@ -10,7 +10,9 @@ from small_networks import SMALL_NETWORKS
 
 from protorefine import PrototypeLSPI, Transitions
 from protorefine.data.samples import Layout, Samples
+from protorefine.learner.changes import Regimes
 from protorefine.learner.training_data import at_horizon
+from protorefine.models.goals.relabelling import arrivals
 from protorefine.models.normaliser import Normaliser
 from protorefine.models.outliers import rewards_without_glitch, saturation_limits
 
@@ -76,6 +78,7 @@ def test_a_clock_or_a_countdown_ends_the_horizon_and_a_drift_does_not():
     walks = np.random.default_rng(0).normal(1, 1, (30, 11)).cumsum(axis=1)
     assert not at_horizon(LINE, path(walks)).any()
     assert not at_horizon(LINE, path(np.ones((4, 11)))).any()
+    assert not at_horizon(LINE, path(np.tile(0.9 ** np.arange(11), (4, 1)))).any()
 
 
 def test_numbered_states_that_are_only_ever_last_end_the_horizon():
@@ -94,6 +97,31 @@ def test_a_finite_horizon_has_the_values_of_its_remaining_steps():
     values = agent.fit(data).q_values(before[:5]).max(axis=1)
     assert values == pytest.approx((1 - 0.9 ** np.arange(5, 0, -1)) / 0.1, abs=0.2)
     assert not agent.transitions().terminated.any()
+
+
+def test_the_end_of_the_horizon_is_no_failure_and_no_arrival():
+    samples = path(np.tile(np.arange(11), (4, 1)), np.tile(np.arange(10), 4))
+    ended = replace(samples, terminated=at_horizon(LINE, samples))
+    assert ended.finite_horizon and not arrivals(ended).any()
+    natural = replace(ended, truncated=samples.terminated)
+    assert not natural.finite_horizon and arrivals(natural).sum() == 4
+
+
+def test_forgetting_rewards_believes_a_suspected_change_of_dynamics():
+    regimes = Regimes().then(600, "dynamics").with_new_rewards(700)
+    assert regimes.at(np.array([0, 650, 700])).tolist() == ["dynamics", "rewards", ""]
+
+
+def test_a_change_late_in_a_long_run_is_followed_at_the_first_fit():
+    def log(count, best):
+        states, actions = rng.integers(3, size=(2, count))
+        return Transitions(states, actions, 1.0 * (actions == best), states, np.zeros(count, bool))
+
+    rng = np.random.default_rng(0)
+    agent = PrototypeLSPI(observation_space=Discrete(3), action_space=Discrete(3), gamma=0.5)
+    with pytest.warns(UserWarning, match="The rewards have changed: from about sample 20,0"):
+        agent.fit(log(20_000, 0)).fit(log(3000, 2))
+    assert agent.predict(np.arange(3))[0].tolist() == [2, 2, 2]
 
 
 @pytest.mark.filterwarnings("ignore:From about sample")

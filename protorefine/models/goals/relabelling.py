@@ -70,7 +70,8 @@ def arrivals(samples: Samples) -> np.ndarray:
     rewards, others = samples.rewards, samples.rewards[~samples.terminated]
     if not len(others):
         return np.zeros(len(samples), bool)
-    return samples.terminated & (rewards >= others.max()) & (rewards > others.min())
+    at_horizon = samples.truncated & samples.finite_horizon
+    return samples.terminated & ~at_horizon & (rewards >= others.max()) & (rewards > others.min())
 
 
 def terminal_reward(samples: Samples) -> float:

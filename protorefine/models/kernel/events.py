@@ -19,7 +19,7 @@ _MIN_GRADIENT = 0.05  # An input with less than this share of the steepest gradi
 _MAX_INPUTS = 32
 _CERTAIN = 100.0  # log-odds
 _MIN_FLIPS = 2
-_MAX_FLIPPING = 0.2  # A variable that flips at more of the steps is a passing cue, not a regime.
+_MAX_FLIPPING = 0.2  # A variable that flips at more of the steps is a passing cue, not a mode.
 _MIN_PROBABILITY = 0.005  # Backups ignore a setting of the binary variables that is less likely.
 
 

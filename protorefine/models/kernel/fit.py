@@ -1,4 +1,4 @@
-"""Fitting the kernel model: the normaliser, the metric, and then the mean step."""
+"""Fitting the kernel model: the normaliser, the metric, and then the expected transition."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ from protorefine.models.actions import Actions, sampled_limits
 from protorefine.models.kernel.dynamics import fit_dynamics
 from protorefine.models.kernel.events import BinaryVariables, Termination
 from protorefine.models.kernel.metric import improved_metric, plain_metric
-from protorefine.models.kernel.model import KernelModel, MeanModel, Regime
+from protorefine.models.kernel.model import KernelModel, MeanModel, Mode
 from protorefine.models.kernel.sharp_reward import fit_sharp_reward
 from protorefine.models.normaliser import Batch, Normaliser
 from protorefine.models.support import Support
@@ -66,49 +66,49 @@ def fit_mean_model(
     binary = BinaryVariables.find(normaliser, data.take(~data.terminated), config.binary_variables)
     unusual = binary.unusual(normaliser, data.states)
     parts = [~unusual, unusual] if unusual.any() else [~unusual]
-    regimes = [_fit_regime(data.take(p), normaliser, binary, metric, config, rng) for p in parts]
-    return MeanModel(binary, regimes[0], regimes[-1])
+    modes = [_fit_mode(data.take(p), normaliser, binary, metric, config, rng) for p in parts]
+    return MeanModel(binary, modes[0], modes[-1])
 
 
-def _fit_regime(
+def _fit_mode(
     data: Batch,
     normaliser: Normaliser,
     binary: BinaryVariables,
     metric: np.ndarray,
     config: Kernel,
     rng: np.random.Generator,
-) -> Regime:
+) -> Mode:
     terminated, continuing = data.terminated, data.take(~data.terminated)
     targets, of_pairs = continuing.targets(), block_diag(metric, np.eye(data.encodings.shape[1]))
     targets[:, binary.axes] = 0
     centres = int(np.clip(config.centres_per_root * np.sqrt(len(terminated)), *config.centres))
     rewards = continuing.rewards
-    regime = Regime(
+    mode = Mode(
         fit_dynamics(continuing, targets, metric, centres, config, rng),
         binary.fit_log_odds(normaliser, continuing, of_pairs, config, rng),
         np.array([rewards.min(), rewards.max()]) if len(rewards) else np.zeros(2),
         Termination.never(len(of_pairs) + len(metric)),
     )
     # Terminations are learned from the predicted state, as some environments blank their last one.
-    predicted = regime(normaliser, binary.axes, data.states, data.encodings)
+    predicted = mode(normaliser, binary.axes, data.states, data.encodings)
     inputs = np.hstack([data.states, data.encodings, predicted.next_states])
     projection = block_diag(config.state_before_termination * of_pairs, metric)
     termination = Termination.fit(inputs, data, projection, config, rng)
     if not config.sharp_rewards:
-        return regime._replace(termination=termination)
+        return mode._replace(termination=termination)
     last = inputs[terminated]
     blurred = termination.reward(last)[:, 0]
     if peak := fit_sharp_reward(last, data.rewards[terminated], blurred, projection):
         termination = termination._replace(reward=peak.smoother)
     blurred = predicted.rewards[~terminated]
     sharp = fit_sharp_reward(inputs[~terminated], rewards, blurred, projection)
-    return regime._replace(termination=termination, sharp_reward=sharp)
+    return mode._replace(termination=termination, sharp_reward=sharp)
 
 
 def _residuals(mean: MeanModel, normaliser: Normaliser, data: Batch) -> np.ndarray:
     """(n, D + 1) of the next state and the reward, given no termination; 0 at terminal steps."""
     never = Termination.never(len(mean.usual.termination.log_odds.projection))
-    usual, unusual = (regime._replace(termination=never) for regime in mean[1:])
+    usual, unusual = (mode._replace(termination=never) for mode in mean[1:])
     step = MeanModel(mean.binary, usual, unusual)(normaliser, data.states, data.encodings)
     residuals = np.column_stack([data.next_states - step.next_states, data.rewards - step.rewards])
     return residuals * ~data.terminated[:, None]

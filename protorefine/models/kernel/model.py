@@ -21,7 +21,7 @@ _MAX_CHECKED = 1000  # Samples on which the sampling noise of local means is mea
 _COMMON = 30  # An action's noise is known once it has been taken this often.
 
 
-class Regime(NamedTuple):
+class Mode(NamedTuple):
     """The mean step. Terminal steps are fitted apart, as they follow other laws."""
 
     dynamics: Smoother  # (state, action) ↦ the change of state, and the reward
@@ -52,8 +52,8 @@ class Regime(NamedTuple):
 
 class MeanModel(NamedTuple):
     binary: BinaryVariables
-    usual: Regime
-    unusual: Regime  # for states whose binary variables are not in their usual setting
+    usual: Mode
+    unusual: Mode  # for states whose binary variables are not in their usual setting
 
     def __call__(self, normaliser: Normaliser, states: np.ndarray, encodings: np.ndarray) -> Step:
         axes = self.binary.axes
