@@ -153,6 +153,7 @@ class Kernel:
 
     width: float = 3.0  # Of the radial basis functions (RBFs).
     action_width: float = 6.0
+    linear_dynamics: bool = False  # RBFs then serve the reward alone. A step test may choose this.
     centres: tuple[int, int] = (60, 200)
     centres_per_root: float = 6.0  # Times √samples.
     # Each principal axis of the residuals gets its own ridge, or noise that is mixed into every
@@ -293,6 +294,22 @@ class Offline:
     max_move: float = 1.5  # Of continuous actions, in units of the behaviour noise (both RMS).
     standard_errors: float = 2.5  # A change must win by this many; four halves give them roughly.
     random_above: float = 0.9  # With this share of uniform noise, there is no policy to keep to.
+    # A series helps to predict the actions if it leaves less than this share of their squared
+    # error. A schedule's own past helps, and the observation does not.
+    helps_below: float = 0.75
+    significance: float = 3.0  # The z-score of a dependence. Chance reaches it in 3 logs of 1,000.
+    # The actions' share in what moves the state. Below the first, a hidden cause could easily have
+    # masked their effect, and below the second, a slow one could have if they too are slow. Above
+    # the third, there is no room for a hidden cause.
+    weak_effect: float = 0.25
+    clear_effect: float = 0.7
+    exact_effect: float = 0.95
+    # Actions count as held if the one before leaves less than this share of their variance.
+    held_below: float = 0.5
+    # A model's time and its sampling noise grow with the square of the observation's width. A log
+    # may have this many values, or one for so many rows. A wider one is cut to half of that.
+    wide_above: int = 100
+    rows_per_value: int = 30
 
 
 @dataclass(frozen=True)

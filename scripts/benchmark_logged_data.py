@@ -1,6 +1,6 @@
 """Fit policies to logs of different quality, go on online, and check the estimates.
 
-python scripts/benchmark_logged_data.py [--seeds N] [--tasks ID ...]
+python scripts/benchmark_logged_data.py [--seeds N] [--tasks ID ...] [--control-only]
 
 Each task has a fixed controller, which is logged as it is and with noise of three sizes.
 docs/logged-data.md has the tables.
@@ -192,6 +192,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3, help="logs of each quality")
     parser.add_argument("--tasks", nargs="+", choices=list(LOG_STEPS), default=list(LOG_STEPS))
+    parser.add_argument("--control-only", action="store_true", help="print only the first table")
     args = parser.parse_args()
     if args.seeds < 1:
         parser.error("--seeds must be at least 1")
@@ -205,16 +206,19 @@ def main() -> None:
                 for kind in LOGGERS
             }
             control += control_rows(task, agents)
+            if args.control_only:
+                continue
             estimates += estimate_rows(task, agents) if task in VALUED_TASKS else []
             online.append(online_row(task, agents["deterministic"]))
     gains = "Supported", "Steps", "Reported gain", "True gain"
     for heads, rows in (
-        (("Task", "Logger", "Its return", "Fitted policy's", *gains), control),
+        (("Task", "Behaviour policy", "Its return", "Fitted policy's", *gains), control),
         (("Task", "From nothing", "From the log"), online),
         (("Task", "Policy", "Rollouts", *LOGGERS), estimates),
     ):
-        Table(heads, rows).print_markdown()
-        print()
+        if rows:
+            Table(heads, rows).print_markdown()
+            print()
     print(f"{time.process_time() - started:.0f} CPU seconds")
 
 

@@ -45,6 +45,7 @@ from protorefine.models.normaliser import Normaliser
 from protorefine.models.pessimism import Objective
 
 _COUNTERS = "samples_added", "fitted_at", "dynamics_from", "rewards_from", "models_compared_at"
+_NOT_FINITE = "nan", "inf", "-inf"
 _OTHERS = "changes", "model_kind", "counts_excluded", "random_state", "last_fit", "cache_version"
 FROM_FORMAT_2 = "policy_from_format_2"  # Present only until such a policy's next fit.
 
@@ -291,7 +292,7 @@ def _report(saved: dict[str, Any] | None) -> FitReport | None:
 
     def known(kind: Any, values: dict[str, Any]) -> Any:
         found = {field.name: values.get(field.name) for field in fields(kind)}
-        return kind(**{name: float(x) if isinstance(x, str) else x for name, x in found.items()})
+        return kind(**{name: float(x) if x in _NOT_FINITE else x for name, x in found.items()})
 
     if saved is None:
         return None

@@ -83,8 +83,8 @@ def run(args: argparse.Namespace) -> None:
             f"{states}{report.prototypes} prototypes, {ending} after "
             f"{report.layers} layers (Bellman residual {report.bellman_residual:.3g})"
         )
-        rows["Logger"] = report.log or (
-            "The log is too short to judge a policy by, so this one may be worse than the logger."
+        rows["Policy"] = report.log or (
+            "The log is too short to judge this policy, which may be worse than the logged one."
         )
     rows["Saved"] = output
     if tensorboard_log:

@@ -24,6 +24,7 @@ _WIDTH = 6.0  # Of τ, in gaps between prototypes. Narrow features leave holes b
 _RIDGES = 1e-4, 1e-5, 1e-6  # These are tried in turn. With less, the layers swing off the log.
 _FREE, _UNUSED = 1e-9, 1e3  # The ridges of the linear part, and of a layer that does not help.
 _CANDIDATES = 16  # Of this many logged rows, the one with the most similar action lends its noise.
+_NEAR = 0.25  # Usual actions that differ by less, in half-ranges, have the same kind of noise.
 
 
 class Behaviour(NamedTuple):
@@ -37,20 +38,41 @@ class Behaviour(NamedTuple):
     def noise(self) -> np.ndarray:
         return self.taken - self.predicted
 
-    def with_noise(self, rng: np.random.Generator) -> Act:
-        """Its usual action, plus the noise that the log had around such actions."""
-        noise = self.noise
+    def usual(self, samples: Samples) -> np.ndarray:
+        """(n, k) its usual action at each sample."""
+        parts = (samples[row : row + MAX_ROWS] for row in range(0, len(samples), MAX_ROWS))
+        act = self.policy.act
+        return np.vstack([act(p.observations, p.masks if p.masks.size else None) for p in parts])
+
+    def replay(
+        self,
+        usual: np.ndarray,
+        logged: np.ndarray,
+        rows: np.ndarray,
+        memory: bool,
+        rng: np.random.Generator,
+    ) -> Act:
+        """Its usual action, plus the noise that the log had at the same step of the same episode.
+
+        A schedule or an integral is thus replayed too. `usual` and `logged` are the samples'
+        actions, and `rows` has for each call the sample that each rollout follows, or -1. Without
+        `memory`, a rollout that has strayed from its sample borrows the noise of a similar action.
+        """
+        steps, continuous = iter(rows), self.policy.actions.continuous
 
         def act(observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
-            usual = self.policy.act(observations, masks)
-            rows = rng.integers(len(noise), size=(len(usual), _CANDIDATES))
-            closest = np.abs(self.predicted[rows] - usual[:, None]).sum(axis=2).argmin(axis=1)
-            rows = rows[np.arange(len(rows)), closest]
-            if self.policy.actions.continuous:
-                return (usual + noise[rows]).clip(-1, 1)
-            other = self.taken[rows]
-            allowed = masks is None or np.take_along_axis(masks, other.astype(int), axis=1)
-            return np.where((noise[rows] != 0) & allowed, other, usual)
+            now, own = self.policy.act(observations, masks), next(steps)
+            drawn = rng.integers(len(self.taken), size=(len(now), _CANDIDATES))
+            closest = np.abs(self.predicted[drawn] - now[:, None]).sum(axis=2).argmin(axis=1)
+            drawn = drawn[np.arange(len(now)), closest]
+            near = (np.abs(usual[own] - now) < _NEAR).all(axis=1)
+            follows = ((own >= 0) & (near | memory))[:, None]
+            then = np.where(follows, usual[own], self.predicted[drawn])
+            taken = np.where(follows, logged[own], self.taken[drawn])
+            if continuous:
+                return (now + taken - then).clip(-1, 1)
+            allowed = masks is None or np.take_along_axis(masks, taken.astype(int), axis=1)
+            return np.where((taken != then) & allowed, taken, now)
 
         return act
 
@@ -74,7 +96,8 @@ def imitate(
         tested, policy = (_policy(model, features, w, readout) for w in (fit.weights, final))
         predicted = tested.act(samples.observations[:held], masks)
         found.append(Behaviour(policy, predicted, samples.actions[:held]))
-    return min(found, key=lambda behaviour: np.count_nonzero(behaviour.noise))
+    # If both encodings miss most actions, the first is taken, as it gives the middle amount.
+    return min(found, key=lambda behaviour: min((behaviour.noise != 0).mean(), 0.5))
 
 
 def _encodings(actions: Actions, taken: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -33,14 +33,6 @@ def whole_episodes(samples: Samples) -> list[list[int]]:
     return episodes
 
 
-def unbroken_until(samples: Samples) -> np.ndarray:
-    """(n,) the last row up to which the rows after each are the next steps of its episode."""
-    joined = (samples.next_observations[:-1] == samples.observations[1:]).all(axis=1)
-    broken = np.append(~joined | samples.starts[1:], True)
-    ends = np.flatnonzero(broken | samples.terminated | samples.truncated)
-    return ends[ends.searchsorted(np.arange(len(samples)))]
-
-
 def time_limit(samples: Samples) -> int:
     """The length at which episodes are cut off, or 0 if the samples do not show one."""
     cut = [len(rows) for rows in whole_episodes(samples) if samples.truncated[rows[-1]]]

@@ -1,31 +1,33 @@
 """Go from a log's behaviour policy toward the plan only as far as the log gives evidence for.
 
-Two things mislead a plan. Where the behaviour policy never varied its action, every model of the
-log may misjudge another action alike, so a change must stay within what was tried. And a plan
-exploits the sampling noise of its own samples, so it is made again on each half of the log and
-judged on the other half. The aim is that of safe policy improvement (Laroche et al. 2019).
+Three things mislead a plan. A confounded log gives a wrong model, so it is examined first. Where
+the behaviour policy never varied its action, every model of the log may misjudge another action
+alike, so a change must stay within what was tried. And a plan exploits the sampling noise of its
+own samples, so it is made again on each half of the log and judged on the other half. The aim is
+that of safe policy improvement (Laroche et al. 2019).
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Self
+from functools import partial
 
 import numpy as np
 
 from protorefine.config import Config, Offline
-from protorefine.control.evaluation import simulated_returns
-from protorefine.control.finite import TOLERANCE, pessimistic_successors
+from protorefine.control.evaluation import Act
 from protorefine.control.imitation import MAX_ROWS, Behaviour, imitate
 from protorefine.control.planning import with_fitted_critic
 from protorefine.control.policy import LinearPolicy
-from protorefine.data.paths import time_limit, unbroken_until
 from protorefine.data.samples import Layout, Samples
 from protorefine.learner.buffer import ReplayBuffer
 from protorefine.learner.fit import Fit
 from protorefine.learner.fitting import fit_model, fit_policy
+from protorefine.learner.gain import Episodes
+from protorefine.learner.identification import Evidence, examine
 from protorefine.learner.report import LogReport
 from protorefine.maths.linear.least_squares import regress
 from protorefine.models.counts.model import CountModel
-from protorefine.models.world_model import WorldModel
+from protorefine.models.world_model import Model, WorldModel
 
 _FEWEST_SAMPLES = 100  # With fewer, nothing can be held out.
 _BLOCKS = 40  # A log is halved by this many stretches, since neighbouring steps are alike.
@@ -33,9 +35,6 @@ _STEPS = 0.1, 0.2, 0.5, 1.0  # Shares of the way to the plan's continuous action
 _TRIED = 2.0  # An action counts as tried within this many deviations of the behaviour noise,
 _TIMES_TRIED = 5  # or, if it is finite, once it has replaced the usual one this often.
 _MOSTLY = 0.8  # This share of a plan's changes to finite actions must have been tried.
-_ROLLOUTS, _MAX_LENGTH = 64, 300
-_FEW_STARTS = 4  # With no more episodes than this, any logged state serves as a start.
-_MAX_SWEEPS = 1000
 _MAX_WEIGHT = 20  # In visits, so that one busy state does not stand for the behaviour everywhere.
 
 
@@ -49,75 +48,58 @@ def keep_near_behaviour(
     fit: Fit, layout: Layout, samples: Samples, rng: np.random.Generator
 ) -> tuple[Fit, LogReport]:
     model, config, task = fit.model, fit.config, fit.goal and fit.goal.task
+    episodes = Episodes.of(samples, config.gamma, rng)
     if isinstance(model, CountModel):
-        return _on_counts(fit, model, layout, samples, rng)
+        return _on_counts(fit, model, layout, samples, episodes, rng)
     assert isinstance(model, WorldModel)
     behaviour, some = imitate(model, samples, config, rng), samples[:: 1 + len(samples) // MAX_ROWS]
+    usual, random = behaviour.usual(samples), _is_random(behaviour, config.offline)
+    evidence = examine(fit, layout, samples, model.actions.encode(usual), random)
     supported, steps = _support(behaviour, fit.policy, some, config.offline)
+    if evidence.misleading:
+        steps = [0.0]
+    elif random or evidence.schedule:
+        steps = [1.0]
 
-    # Networks that went on from the fit's own would remember the samples that are held out.
+    def returns(judge: Model, acts: Sequence[Act]) -> list[np.ndarray]:
+        """Of each policy and then of the behaviour policy, all with the same random numbers."""
+        replay = behaviour.replay(usual, samples.actions, episodes.rows, evidence.memory, rng)
+        seed = int(rng.integers(2**63))
+        return [episodes.imagined(judge, fit, act, seed) for act in (*acts, replay)]
+
+    # Each half's model judges the other half's plan at each step. Networks that went on from the
+    # fit's own would remember the samples that are held out.
     parts, start = _halves(samples, rng), None if fit.kind == "network" else fit
     models = [fit_model(fit.kind, layout, part, start, task, config, rng) for part in parts]
     fits = [fit] * len(parts)
-    if _is_random(behaviour, config.offline):
-        steps = [1.0]
-    elif steps[-1]:
+    if len(steps) > 1:
         pairs = zip(models, parts, strict=True)
         fits = [fit_policy(half, part, fit, task, config, rng)[0] for half, part in pairs]
+    acts = [[_between(behaviour, f.policy, some, step).act for step in steps] for f in fits]
+    found = np.array([returns(judge, acts[index ^ 1]) for index, judge in enumerate(models)])
+    gains = (found[:, :-1] - found[:, :1]).mean(axis=2)
+    sure = gains.mean(axis=0) > config.offline.standard_errors * gains.std(axis=0, ddof=1)
+    best = (sure * gains.mean(axis=0)).argmax()
 
-    # Each half's model judges the other half's plan at each step, and then the behaviour policy.
-    episodes, found = _Episodes.of(samples, config.gamma, rng), []
-    for index, judge in enumerate(models):
-        assert isinstance(judge, WorldModel)
-        acts = [_between(behaviour, fits[index ^ 1].policy, some, step).act for step in steps]
-        seed, trial = rng.integers(2**63), (episodes.starts, episodes.length)
-        found.append(
-            [  # All policies get the same random numbers.
-                simulated_returns(
-                    judge, fit.plan.objective, act, *trial, np.random.default_rng(seed)
-                )[0]
-                for act in (*acts, behaviour.with_noise(rng))
-            ]
-        )
-    returns, bias = np.mean(found, axis=2), episodes.bias(np.mean(found, axis=0)[-1])
-    gains = returns[:, :-1] - returns[:, :1]
-    sure = gains.mean(axis=0) - config.offline.standard_errors * gains.std(axis=0, ddof=1)
-    step, gains = steps[sure.argmax()], returns[:, sure.argmax()] - returns[:, -1]
-    if step < 1:  # It gets no lookahead, which would leave the log again.
+    if (step := steps[best]) < 1:  # It gets no lookahead, which would leave the log again.
         policy = _between(behaviour, fit.policy, some, step)
         policy = with_fitted_critic(model, fit.plan, policy, samples, config, rng)
         fit = replace(fit, plan=fit.plan._replace(policy=policy, lookahead=0))
-    return fit, LogReport.of(supported, step, gains, bias)
+    whole = returns(model, [partial(fit.act, lookahead=config.settings.lookahead)])
+    return fit, _report(supported, step, evidence, episodes, found[:, [best, -1]], whole)
 
 
-class _Episodes(NamedTuple):
-    """Logged episodes, on whose first states policies are compared."""
-
-    starts: np.ndarray  # (n, d) observations
-    length: int
-    returns: np.ndarray | None  # (n,) real discounted returns, if the log's steps are in order
-
-    @classmethod
-    def of(cls, samples: Samples, gamma: float, rng: np.random.Generator) -> Self:
-        rows = np.arange(len(samples))
-        last = unbroken_until(samples)
-        # A log says nothing of what would come long after its episodes were cut off.
-        length = min(time_limit(samples) or _MAX_LENGTH, _MAX_LENGTH)
-        first = samples.starts | (samples.starts.sum() <= _FEW_STARTS)
-        whole = first & (samples.terminated[last] | (last + 1 - rows >= length))
-        ordered = 2 * whole.sum() > first.sum()
-        chosen = np.resize(rng.permutation(rows[whole if ordered else first]), _ROLLOUTS)
-        rewards = (samples.rewards[row : last[row] + 1][:length] for row in chosen)
-        returns = np.array([gamma ** np.arange(len(some)) @ some for some in rewards])
-        return cls(samples.observations[chosen], int(length), returns if ordered else None)
-
-    def bias(self, imagined: np.ndarray) -> float:
-        """How far these imagined returns of the behaviour policy may lie from its true ones."""
-        if self.returns is None:
-            return 0.0
-        errors = imagined - self.returns
-        distinct = len(np.unique(np.column_stack([self.starts, self.returns]), axis=0))
-        return float(np.sqrt(errors.mean() ** 2 + errors.var() / distinct))
+def _report(
+    supported: float,
+    step: float,
+    evidence: Evidence,
+    episodes: Episodes,
+    halves: np.ndarray,
+    whole: list[np.ndarray],
+) -> LogReport:
+    if evidence.doubt:
+        return LogReport(supported, step, np.nan, np.nan, evidence.doubt)
+    return LogReport(supported, step, *episodes.gain(halves, np.array(whole), evidence.memory))
 
 
 def _halves(samples: Samples, rng: np.random.Generator) -> list[Samples]:
@@ -165,46 +147,46 @@ def _between(
 
 
 def _on_counts(
-    fit: Fit, model: CountModel, layout: Layout, samples: Samples, rng: np.random.Generator
+    fit: Fit,
+    model: CountModel,
+    layout: Layout,
+    samples: Samples,
+    episodes: Episodes,
+    rng: np.random.Generator,
 ) -> tuple[Fit, LogReport]:
     """The plan or, if it loses on held-out samples, a plan among the commonest actions alone.
 
     A plan never takes an untried action, but one lucky sample can make a rare one look good.
     """
-    config, objective = fit.config, fit.plan.objective
-    first = samples.observations[samples.starts | ~samples.starts.any()]
+    config, states = fit.config, model.seen.locate(samples.observations)
+    # A sample's own action is left out of what is expected of it.
+    others = model.visits[states] @ model.actions.grid_encodings
+    others -= model.actions.grid_encodings[model.actions.cells(samples.actions)]
+    usual = others / (model.visits.sum(axis=1)[states, None] - 1).clip(1)
+    evidence = examine(
+        fit, layout, samples, usual, random := _visits_are_random(model, config.offline)
+    )
 
-    def solved(model: CountModel, common_only: bool) -> Fit:
-        common = 2 * model.visits >= model.visits.max(axis=1, keepdims=True)
-        model = replace(model, visits=model.visits * common) if common_only else model
+    def solved(model: CountModel, share: float) -> Fit:
+        """Among the actions taken at least this share as often as each state's commonest."""
+        common = model.visits >= share * model.visits.max(axis=1, keepdims=True)
+        model = replace(model, visits=model.visits * common)
         return fit_policy(model, samples, fit, None, config, rng)[0]
 
-    def returns(judge: CountModel, fits: list[Fit]) -> list[float]:
+    def returns(judge: CountModel, fits: list[Fit]) -> list[np.ndarray]:
         """Of each fit's policy, and then of the behaviour policy."""
-        seen, one_hot = judge.seen.observations, np.eye(len(model.actions))
-        policies = [one_hot[model.actions.cells(each.policy.act(seen, None))] for each in fits]
-        policies.append((judge.visits + 1e-9) / (judge.visits + 1e-9).sum(axis=1, keepdims=True))
-        successors, found = pessimistic_successors(judge, objective, config), []
-        for policy in policies:
-            values, chain = np.zeros(len(seen)), successors.under(policy)
-            allowed, tol = np.ones((len(seen), 1), bool), TOLERANCE * objective.scale
-            chain.iterate_values(allowed, objective.gamma, values, tol, _MAX_SWEEPS)
-            found.append(values[judge.seen.locate(first)].mean())
-        return found
+        return [episodes.imagined(judge, fit, act) for act in (*(f.policy.act for f in fits), None)]
 
+    shares = [1.0] if evidence.misleading else [0.0] if random or evidence.schedule else [0.0, 0.5]
     models = [CountModel.fit(layout, half, config.counts) for half in _halves(samples, rng)]
-    made = [[solved(half, False), solved(half, True)] for half in models]
-    planned, common, logged = np.transpose([returns(m, made[i ^ 1]) for i, m in enumerate(models)])
+    made = [[solved(half, share) for share in shares] for half in models]
+    found = np.array([returns(judge, made[index ^ 1]) for index, judge in enumerate(models)])
     # Half of the samples make a worse plan than all of them, and that is margin enough.
-    better = _visits_are_random(model, config.offline) or bool(planned.mean() >= common.mean())
-    kept = fit if better else replace(fit, plan=solved(model, True).plan)
-    cells = model.actions.cells(fit.policy.act(samples.observations, None))
-    tried = model.visits[model.seen.locate(samples.observations), cells] > 1
-    # The halves' gain is too low, as they lack samples, and the whole log's is too high, as its
-    # plan is judged on the samples that it was made from. The truth is taken to lie between them.
-    low, (own, behaviours) = (planned if better else common) - logged, returns(model, [kept])
-    bias = (own - behaviours - low.mean()) / 2
-    return kept, LogReport.of(float(tried.mean()), float(better), low + bias, bias)
+    best = found[:, :-1].mean(axis=(0, 2)).argmax()
+    kept = replace(fit, plan=solved(model, shares[best]).plan) if shares[best] else fit
+    tried = model.visits[states, model.actions.cells(fit.policy.act(samples.observations, None))]
+    supported, step, whole = float((tried > 1).mean()), float(kept is fit), returns(model, [kept])
+    return kept, _report(supported, step, evidence, episodes, found[:, [best, -1]], whole)
 
 
 def _visits_are_random(model: CountModel, config: Offline) -> bool:

@@ -1,7 +1,6 @@
 """What a fit tells the logger and the user."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -13,32 +12,38 @@ from protorefine.models.world_model import prediction_error
 _MAX_CHECKED = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LogReport:
     """How a policy that was fitted to a log stands to the behaviour policy that wrote it."""
 
     supported: float  # the share of logged states at which the log has tried the model's choice
     step: float  # how far the policy goes, from the logged actions at 0 to those choices at 1
-    gain: float  # in discounted return from an episode's start, as models of the log estimate it
+    gain: float  # in discounted return over an episode like the log's, or NaN if there is a doubt
     gain_error: float  # its standard error
+    doubt: str | None = None  # the sign that the behaviour policy answers something unlogged
 
-    @classmethod
-    def of(cls, supported: float, step: float, gains: np.ndarray, bias: float = 0.0) -> Self:
-        """`gains` come from halves of the log, and `bias` is how far they may all err together."""
-        # A half errs from the whole about as much as the whole errs from the truth.
-        return cls(supported, step, float(gains.mean()), float(np.hypot(gains.std(ddof=1), bias)))
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)  # A gain of NaN then equals itself.
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
 
     def __str__(self) -> str:
-        kept = {
-            0.0: "cannot show a sure improvement, so the policy keeps to the logged actions",
-            1.0: "vouches for those choices, so the policy makes them",
-        }.get(
-            self.step,
-            f"vouches for {self.step:.0%} of the way to them, so the policy goes that far",
+        kept = {0.0: "keeps to the logged actions", 1.0: "makes those choices"}.get(
+            self.step, f"goes {self.step:.0%} of the way to those choices"
         )
+        gain = (
+            f"Estimated gain over the behaviour policy: {self.gain:+.3g} +/- {self.gain_error:.2g}."
+        )
+        if self.doubt:
+            gain = (
+                f"The log cannot tell the gain over the behaviour policy: {self.doubt}. The "
+                "actions may answer something that is not logged, and the policy may be worse "
+                "without it. Log that input too, or log a test with random actions."
+            )
         return (
-            f"The log has tried the model's choice in {self.supported:.0%} of its states. It "
-            f"{kept}. Estimated gain over the logger: {self.gain:+.3g} +/- {self.gain_error:.2g}."
+            f"The log has tried the model's choice in {self.supported:.0%} of its states, and the "
+            f"policy {kept}. {gain}"
         )
 
 

@@ -13,6 +13,7 @@ from protorefine.learner.fitting import average_fits, fit_model, fit_policy
 from protorefine.learner.offline import keep_near_behaviour, mostly_offline
 from protorefine.learner.report import FitReport, held_out_errors
 from protorefine.learner.selection import Selection, select_model
+from protorefine.learner.simplification import for_held_actions, narrowed
 from protorefine.models.goals.relabelling import GoalTask
 
 
@@ -44,12 +45,16 @@ def update(
     changes = detect_change(state.changes, state.fit, buffer, len(new), task, config, rng)
     samples = current_samples(buffer, changes, state.selection.kind, task, config, rng)
     n_new = min(len(new), len(samples))
+    offline = mostly_offline(buffer, samples, config)
+    samples = narrowed(layout, samples, config) if offline and not task else samples
 
     # 2. Choose the kind of model, and decide whether to go on from the previous fit.
     previous = state.fit if _same_task(state, changes, task) else None
     selection = select_model(state.selection, layout, samples, n_new, previous, task, config, rng)
     fit, repeats = _warm_start(previous, selection.kind, len(samples), n_new, config)
     previous = fit
+    if offline and not task and selection.kind == "kernel":
+        config = for_held_actions(layout, samples, config, rng)
 
     # 3. Estimate the model. In it, refine the features and iterate the policy on them.
     for _ in range(repeats):
@@ -59,7 +64,7 @@ def update(
 
     # 4. Keep near a log's behaviour policy, or else average the policy with the earlier ones.
     log = None
-    if mostly_offline(buffer, samples, config):
+    if offline:
         fit, log = keep_near_behaviour(fit, layout, samples, rng)
     elif previous:
         n_current = min(len(samples), buffer.added - changes.rewards_from)
@@ -67,7 +72,7 @@ def update(
 
     seconds = time.process_time() - began
     report = FitReport(len(buffer), *metrics, *errors, seconds, log)
-    return State(replace(fit, offline=log is not None), buffer.added, selection, changes), report
+    return State(replace(fit, offline=offline), buffer.added, selection, changes), report
 
 
 def _same_task(state: State, changes: ChangePoints, task: GoalTask | None) -> bool:

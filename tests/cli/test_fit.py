@@ -39,7 +39,7 @@ def test_a_plants_log_gives_the_best_policy(capsys):
     printed = capsys.readouterr()
     assert "fit: warning: 'tank.csv': left out 'Humidity'." in printed.err
     assert "2, of which 0 terminated" in printed.out
-    assert "too short to judge a policy by" in printed.out
+    assert "too short to judge this policy" in printed.out
     agent = PrototypeLSPI.load("agent.zip")
     assert len(agent.transitions()) == 14
     assert [agent.predict(level, deterministic=True)[0] for level in range(3)] == [1, 1, 1]
@@ -81,9 +81,9 @@ def test_the_policy_is_set_against_the_logger(capsys):
     rows = [f"{row // 4 % 2},{row % 2},{row % 2},0,1" for row in range(160)]
     Path("tank.csv").write_text("\n".join(["obs,action,reward,next_obs,terminated", *rows]))
     assert fit("--labels obs") == 0
-    # The logger took the action that pays 1 half of the time.
-    [line] = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Logger")]
-    assert "100% of its states" in line and "gain over the logger: +0.5 +/- " in line
+    # The behaviour policy took the action that pays 1 half of the time.
+    [line] = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Policy")]
+    assert "100% of its states" in line and "gain over the behaviour policy: +0.5 +/- " in line
 
 
 def test_the_diagnosis_is_printed(capsys):

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Discrete
 
 from protorefine import PrototypeLSPI, Transitions
 from protorefine.agents.spaces.transitions import to_samples
-from protorefine.learner.offline import _Episodes
+from protorefine.learner.gain import Episodes
 
 SPACES = {"observation_space": Box(0, 99, (1,), float), "action_space": Discrete(2)}
 
@@ -51,8 +51,8 @@ def test_flags_of_first_steps_part_the_rows_of_a_sequence():
 def test_policies_are_compared_over_the_logged_episodes_length(share):
     agent, rng = PrototypeLSPI(**SPACES), np.random.default_rng(0)
     samples = to_samples(clocks(400, 25), agent._observing, agent._acting)
-    episodes = _Episodes.of(samples[rng.random(len(samples)) < share], 0.9, rng)
-    assert episodes.length == pytest.approx(25, abs=2) and (episodes.starts < 1).all()
+    episodes = Episodes.of(samples[rng.random(len(samples)) < share], 0.9, rng)
+    assert len(episodes.rows) == pytest.approx(25, abs=2) and (episodes.starts < 1).all()
 
 
 @pytest.mark.parametrize("times", [1.7e9 + np.arange(5) / 2, 1.7e12 + np.arange(5) * 1000])

@@ -43,6 +43,15 @@ def fit_dynamics(
     return reduced.smoother.after(block_diag(np.eye(len(metric)), embedding))
 
 
+def with_linear_dynamics(smoother: Smoother, data: Batch, targets: np.ndarray) -> Smoother:
+    """The same reward, with the change of state fitted by plain least squares."""
+    inputs = np.column_stack([np.ones(len(targets)), data.states, data.encodings])
+    weights = smoother.weights.copy()
+    weights[:, :-1] = 0
+    weights[: inputs.shape[1], :-1] = np.linalg.lstsq(inputs, targets[:, :-1], rcond=1e-6)[0]
+    return smoother._replace(weights=weights)
+
+
 def action_embedding(data: Batch, targets: np.ndarray) -> np.ndarray | None:
     """(c, r) from encodings to the leading directions of the actions' effects, if r < c / 2.
 

@@ -9,7 +9,7 @@ from protorefine.config import Config, Kernel
 from protorefine.data.samples import Layout, Samples
 from protorefine.maths.refinement.cover import euclidean_cover
 from protorefine.models.actions import Actions, sampled_limits
-from protorefine.models.kernel.dynamics import fit_dynamics
+from protorefine.models.kernel.dynamics import fit_dynamics, with_linear_dynamics
 from protorefine.models.kernel.events import BinaryVariables, Termination
 from protorefine.models.kernel.metric import improved_metric, plain_metric
 from protorefine.models.kernel.model import KernelModel, MeanModel, Regime
@@ -83,8 +83,11 @@ def _fit_regime(
     targets[:, binary.axes] = 0
     centres = int(np.clip(config.centres_per_root * np.sqrt(len(terminated)), *config.centres))
     rewards = continuing.rewards
+    dynamics = fit_dynamics(continuing, targets, metric, centres, config, rng)
+    if config.linear_dynamics and len(targets):
+        dynamics = with_linear_dynamics(dynamics, continuing, targets)
     regime = Regime(
-        fit_dynamics(continuing, targets, metric, centres, config, rng),
+        dynamics,
         binary.fit_log_odds(normaliser, continuing, of_pairs, config, rng),
         np.array([rewards.min(), rewards.max()]) if len(rewards) else np.zeros(2),
         Termination.never(len(of_pairs) + len(metric)),
