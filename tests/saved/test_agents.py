@@ -87,7 +87,9 @@ def assert_answers_as_it_did(agent, path):
         assert agent.num_timesteps == then["steps"]
         return
     record, seen = json.loads(str(then["record"])), probes(ENVS[path.stem])
-    assert (agent.last_fit and asdict(agent.last_fit)) == record["last_fit"]
+    if (report := record["last_fit"]) and report.get("log"):  # A field that a file lacks is None.
+        report = report | {"log": {"doubt": None} | report["log"]}
+    assert (agent.last_fit and asdict(agent.last_fit)) == report
     assert agent.model_kind == record["model_kind"]
     assert list(agent.ep_info_buffer) == record["ep_info_buffer"]
     assert_close(planned_values(agent, seen), then["q_values"])
