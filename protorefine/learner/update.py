@@ -13,6 +13,7 @@ from protorefine.learner.fitting import average_fits, fit_model, fit_policy
 from protorefine.learner.offline import keep_near_behaviour, mostly_offline
 from protorefine.learner.report import FitReport, held_out_errors
 from protorefine.learner.selection import Selection, select_model
+from protorefine.learner.simplification import for_held_actions, narrowed
 from protorefine.learner.training_data import prepared
 from protorefine.models.goals.relabelling import GoalTask
 
@@ -46,11 +47,15 @@ def update(
     regimes = detect_change(state.regimes, state.fit, buffer, len(unseen), task, config, rng)
     samples = current_samples(buffer, regimes, state.selection.kind, config, rng)
     n_new = int(regimes.is_current(buffer.steps[buffer.row(state.fitted_at) :]).sum())
+    if offline := mostly_offline(buffer, samples, config):
+        samples = samples if task else narrowed(layout, samples, config)  # if the log is very wide
 
     # 2. Choose the kind of model, and decide whether to go on from the previous fit.
     previous = state.fit if _same_task(state, regimes, task) else None
     selection = select_model(state.selection, layout, samples, n_new, previous, task, config, rng)
     start, repeats = _warm_start(previous, selection.kind, len(samples), n_new, config)
+    if offline and not task and selection.kind == "kernel":
+        config = for_held_actions(layout, samples, config, rng)  # if the log is a step test
 
     # 3. Estimate the model. In it, refine the features and iterate the policy on them.
     fit = start
@@ -61,7 +66,7 @@ def update(
 
     # 4. Keep near a log's behaviour policy or, with networks, average with the earlier policies.
     log = None
-    if mostly_offline(buffer, samples, config):
+    if offline:
         fit, log = keep_near_behaviour(fit, layout, samples, rng)
     elif start:
         n_current = min(len(samples), regimes.current_steps(buffer))
@@ -69,7 +74,7 @@ def update(
 
     seconds = time.process_time() - began
     report = FitReport(len(buffer), *metrics, *errors, seconds, log)
-    return State(replace(fit, offline=log is not None), buffer.added, selection, regimes), report
+    return State(replace(fit, offline=offline), buffer.added, selection, regimes), report
 
 
 def _same_task(state: State, regimes: Regimes, task: GoalTask | None) -> bool:
