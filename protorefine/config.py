@@ -132,6 +132,9 @@ class Metric:
     # An unpredictable direction is kept if its effect is this many times the sampling noise,
     significance: float = 6.0
     min_effect: float = 0.2  # and at least this share of the strongest effect.
+    # Effects on the reward alone are tested too, this many times more strictly. A random price that
+    # sets the reward is otherwise lost in the noise that the next price adds to the next value.
+    reward_significance: float = 8.0
 
 
 @dataclass(frozen=True)
@@ -330,6 +333,8 @@ class Values:
     # `policy_value` refuses if this share of the returns' weight lies outside the samples,
     max_gap: float = 0.05
     max_single_gap: float = 0.5  # or this share from any one observation.
+    # The model still follows tried actions into unseen states, so more of that is allowed.
+    max_drift: float = 0.7
     action_margin: float = 0.1  # A model holds for this share of the actions' range past it,
     state_margin: float = 0.25  # for this many deviations past the states' range,
     min_reach: float = 1.0  # and at least this far from the nearest sample.

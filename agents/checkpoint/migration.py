@@ -71,7 +71,7 @@ _AIM: dict[str, Entry] = {
     "model/world/coordinates/sources": Array("int D"),
     **{
         f"model/world/coordinates/{name}": Array("float D", lambda *_: True)
-        for name in _COORDINATES[1:-1]
+        for name in ("labels", "mean", "scale", "low", "high")
     },
 }
 # These match the other names in a policy, which are either handed on or no longer read.
@@ -160,8 +160,9 @@ def _from_continuous(kind: str, old: Arrays) -> Arrays:
     goal = _none("goal")
     if aim:  # The policy reads the desired goal after the world's coordinates.
         width = len(aim["scale"])
-        far, mean = np.full(width, _FARTHEST), aim["payoff/origin"][:width]
-        added = aim["desired"], np.full(width, np.nan), mean, aim["scale"], -far, far, -far, far
+        far, mean = np.full(width, np.inf), aim["payoff/origin"][:width]
+        limits = -far, far, np.full(width, -_FARTHEST), np.full(width, _FARTHEST)
+        added = aim["desired"], np.full(width, np.nan), mean, aim["scale"], *limits
         inputs[:-1] = map(np.concatenate, zip(inputs[:-1], added, strict=True))
         fitted = {name: aim[name] for name in ("achieved", "desired", "scale")}
         fitted |= {"terminal_reward": aim["level"], **_inside("reward", _under("payoff", aim))}

@@ -33,7 +33,7 @@ def findings(
             learner.goal_problem,
             None if goals else constant_reward(samples),  # other goals would have paid
             policy and ending_pays(samples, gamma, counted, successes, fit),
-            fit and hidden_state(fit.model, samples, labels),
+            fit and hidden_state(fit.model, learner.state.regimes.current(learner.buffer), labels),
             policy and broken_promise(policy, samples, gamma),
         ]
     return [sentence for sentence in found if sentence]

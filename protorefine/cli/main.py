@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _load_libraries() -> None:
     """Their objects last as long as the process, so the garbage collector need not visit them."""
     gc.disable()
-    import_module("protorefine.agents.learner")
+    import_module("protorefine.learner.learner")
     gc.freeze()
     gc.enable()
 

@@ -117,9 +117,9 @@ def detect_change(
     rows, large = found.rows, found.unexplained_by(both, model)
     for what, column in zip(("dynamics", "rewards"), large.T, strict=True):
         if run := _run(column, needed, bool(suspected), rule):
-            start, end = (int(steps[rows[index]]) for index in run)
-            if len(rows) - run[1] > _FEWEST:  # It has passed.
-                return known.then(start, what).then(end + 1, "")
+            start = int(steps[rows[run[0]]])
+            if len(rows) - run[1] > _FEWEST:  # It ended before the next sample that agrees.
+                return known.then(start, what).then(int(steps[rows[run[1] + 1]]), "")
             if buffer.added - start < np.clip(rule.patience * len(earlier), *rule.patience_steps):
                 return known.then(start, what)
             return _followed(known, start, what, fit.kind, buffer, samples, config, rng)

@@ -8,7 +8,7 @@ from protorefine.data.paths import observation_keys
 from protorefine.data.samples import Layout, Samples
 from protorefine.learner.buffer import ReplayBuffer
 from protorefine.models.goals.relabelling import GoalTask
-from protorefine.models.outliers import rewards_without_glitch, saturation_limits
+from protorefine.models.outliers import rewards_without_glitch, saturation_limits, without_spikes
 
 _STEADY = 0.9  # A clock moves by the same amount at this share of the steps or more,
 _ROUNDING = 0.01  # to within this share of that amount.
@@ -18,7 +18,8 @@ def prepared(buffer: ReplayBuffer, task: GoalTask | None) -> ReplayBuffer:
     """With glitches winsorised, and with the end of a finite horizon marked as terminal."""
     samples = buffer.samples
     limits = saturation_limits(buffer.layout, samples.next_observations)
-    samples = replace(samples, rewards=rewards_without_glitch(samples, limits))
+    rewards = rewards_without_glitch(samples, limits)
+    samples = replace(without_spikes(samples, limits), rewards=rewards)
     if task:  # Goals are read before they are normalised, so their outliers are saturated here.
         before, after = samples.observations.clip(*limits), samples.next_observations.clip(*limits)
         # Older samples may have been paid by another function than the environment's present one.

@@ -1,10 +1,12 @@
 """Observations that lie absurdly far from all the others, as a failed sensor's do."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from protorefine.data.paths import following
 from protorefine.data.samples import Layout, Samples
 
 _FEWEST = 30
@@ -12,6 +14,7 @@ _REFERENCE_ROWS = 2000
 # These distances are in widths of the range that holds most values.
 _FAR, _ABSURD = 50, 1e4
 _ABSURD_REWARD = 1000  # In ranges of the other rewards.
+_PERSISTING = 0.2  # Outliers persist if more than this share of them follow another.
 _MARGIN = 0.25  # Outliers are saturated this share of the other values' range outside it.
 
 
@@ -21,8 +24,8 @@ class Outlier(NamedTuple):
 
     def sentence(self, where: str) -> str:
         return (
-            f"At {where}, {self.what}. Fits read such an outlier as a value just outside the usual "
-            "range. If it is a glitch, mend the sensor."
+            f"At {where}, {self.what}. Fits limit the pull of such an outlier, but count its "
+            "reward. If it is a glitch, mend the sensor."
         )
 
 
@@ -62,6 +65,26 @@ def saturation_limits(layout: Layout, observations: np.ndarray) -> np.ndarray:
             [below.any(axis=0), above.any(axis=0)], [low - margin, high + margin], limits
         )
     return limits
+
+
+def without_spikes(samples: Samples, limits: np.ndarray) -> Samples:
+    """With each outlier that lasts a single step replaced by the reading before (Hampel 1974).
+
+    Whatever came with it, a cost or a termination, is then put down to the state and the action
+    that led there. Outliers that persist are states of their own, and are only saturated.
+    """
+    before, after = samples.observations, samples.next_observations
+    left, reached = before != before.clip(*limits), after != after.clip(*limits)
+    brief = (left & reached).sum(axis=0) <= _PERSISTING * reached.sum(axis=0)
+    left, reached = left & brief, reached & brief
+    if not reached.any():
+        return samples
+    after = np.where(reached & ~left, before, after)
+    # The step from a spike starts where the step to it now ends, so that episodes stay whole.
+    repaired, ahead = np.where(left, after, before), following(samples)
+    rows = np.flatnonzero((ahead >= 0) & reached.any(axis=1))
+    repaired[ahead[rows]] = after[rows]
+    return replace(samples, observations=repaired, next_observations=after)
 
 
 def rewards_without_glitch(samples: Samples, limits: np.ndarray) -> np.ndarray:

@@ -105,7 +105,7 @@ def test_the_value_weights_on_counts_worked_by_hand():
 
 def test_a_linear_policy_needs_a_fit_and_then_stays_as_it_was():
     agent = PrototypeLSPI("Pendulum-v1", seed=0)
-    with pytest.raises(ValueError, match="learn or fit first"):
+    with pytest.raises(ValueError, match="no policy yet"):
         agent.linear_policy()
     policy, seen = agent.learn(50).linear_policy(), agent.transitions().observations
     actions = policy.predict(seen)[0]

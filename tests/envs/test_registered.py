@@ -86,7 +86,7 @@ def test_a_window_opens(name):
 def test_registering_imports_no_environment():
     code = "import sys, protorefine; print([m for m in sys.modules if 'protorefine.' in m])"
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert output.strip() == "['protorefine.envs']"
+    assert output.strip() == "['protorefine.envs', 'protorefine.forks']"
 
 
 @pytest.mark.parametrize("name", FINITE)

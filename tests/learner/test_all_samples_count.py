@@ -14,7 +14,7 @@ from protorefine.learner.changes import Regimes
 from protorefine.learner.training_data import at_horizon
 from protorefine.models.goals.relabelling import arrivals
 from protorefine.models.normaliser import Normaliser
-from protorefine.models.outliers import rewards_without_glitch, saturation_limits
+from protorefine.models.outliers import rewards_without_glitch, saturation_limits, without_spikes
 
 pytestmark = pytest.mark.filterwarnings("ignore:At (step|index)")
 
@@ -69,6 +69,15 @@ def test_only_a_lone_readings_absurd_reward_is_part_of_the_glitch(readings, cost
     assert rewards_without_glitch(samples, limits).min() == -counted
     fatal = replace(samples, terminated=values[1:] > 1)
     assert rewards_without_glitch(fatal, limits).min() == -cost
+
+
+def test_a_spike_takes_the_reading_before_it_and_a_lasting_outlier_stays():
+    values = np.linspace(0, 1, 401)
+    for rows, expected in [([70], [values[69]]), ([70, 71, 72], [1e6] * 3)]:
+        samples = path(np.where(np.isin(np.arange(401), rows), 1e6, values))
+        found = without_spikes(samples, saturation_limits(LINE, samples.next_observations))
+        assert found.observations[rows, 0].tolist() == expected
+        assert np.array_equal(found.observations[1:], found.next_observations[:-1])
 
 
 def test_a_clock_or_a_countdown_ends_the_horizon_and_a_drift_does_not():

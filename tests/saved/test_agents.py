@@ -60,22 +60,25 @@ def assert_holds_its_file(agent, path):
     assert asdict(agent.settings) == record["settings"]
     assert (agent.seed, agent.num_timesteps) == (record["seed"], record["num_timesteps"])
 
-    state, changes = learner.state, learner.state.changes
+    state, regimes = learner.state, learner.state.regimes
     found = learner.buffer.added, state.fitted_at, learner.rng.bit_generator.state
-    found += (state.selection.compared_at, state.selection.counts_excluded, list(changes.messages))
-    starts = changes.dynamics_from, changes.rewards_from
+    found += (state.selection.compared_at, state.selection.counts_excluded, list(regimes.history))
     if record["format"] == 2:
         then = json.loads(arrays["progress"].tobytes())
         choice, history = then["choice"], then["history"]
         expected = then["seen"], then["fitted"], then["rng"]
         assert found == (*expected, choice["tried_at"], choice["counted"], history["changes"])
-        rows = [learner.buffer.row(step) for step in starts]
+        differs = regimes.at(learner.buffer.steps)
+        rows = [(differs == "dynamics").sum(), (differs != "").sum()]
         assert rows == [history["dynamics_from"], history["rewards_from"]]
         assert learner.buffer.offline.sum() == then["logged"]
     else:
         names = "samples_added", "fitted_at", "random_state", "models_compared_at"
-        names += "counts_excluded", "changes", "dynamics_from", "rewards_from"
-        assert [*found, *starts] == [record["progress"][name] for name in names]
+        names += "counts_excluded", "changes", "regime_from", "segments"
+        segments = [list(pair) for pair in zip(regimes.starts, regimes.differs, strict=True)]
+        assert [*found, regimes.followed_from, segments] == [
+            record["progress"][name] for name in names
+        ]
         assert np.array_equal(learner.buffer.steps, arrays["samples/steps"])
         assert np.array_equal(learner.buffer.offline, arrays["samples/from_log"])
 

@@ -68,8 +68,17 @@ class GoalModel(WorldModel):
     @classmethod
     def of(cls, world: WorldModel, goal: FittedGoal, examples: np.ndarray, config: Config) -> Self:
         width, mean = len(goal.scale), goal.reward.origin[: len(goal.scale)]
-        far = np.full(width, FARTHEST)
-        added = goal.desired, np.full(width, np.nan), mean, goal.scale, -far, far, -far, far
+        far, farthest = np.full(width, np.inf), np.full(width, FARTHEST)
+        added = (
+            goal.desired,
+            np.full(width, np.nan),
+            mean,
+            goal.scale,
+            -far,
+            far,
+            -farthest,
+            farthest,
+        )
         parts = map(np.concatenate, zip(world.normaliser[:-1], added, strict=True))
         normaliser = Normaliser._make([*parts, world.normaliser.example])
         # The goal has no length in the support's metric, as the samples hold for every goal.

@@ -58,8 +58,13 @@ def improved_metric(
 
     states, embeddings, rewards = data.states @ axes, data.embeddings(metric), data.rewards[:, None]
     targets = rewards if next_values is None else np.hstack([rewards, next_values])
-    effects = local_effects(states, data.encodings, targets, embeddings, rng)
-    return learned_metric(axes, directions, trust, effects, config.metric)
+    effects = on_reward = local_effects(states, data.encodings, targets, embeddings, rng)
+    tests = [effects]
+    if strictness := config.metric.reward_significance:
+        if next_values is not None and np.ptp(rewards) and trust.min() < 1:
+            on_reward = local_effects(states, data.encodings, rewards, embeddings, rng)
+        tests.append(on_reward._replace(noise=strictness * on_reward.noise))
+    return learned_metric(axes, directions, trust, tests, config.metric)
 
 
 def whitening(states: np.ndarray) -> np.ndarray:
@@ -112,13 +117,17 @@ def learned_metric(
     axes: np.ndarray,
     directions: np.ndarray,
     trust: np.ndarray,
-    effects: Effects,
+    tests: list[Effects],
     config: Metric,
 ) -> np.ndarray:
-    """The (D, r) matrix L, scaled so that the samples' widest spread under it is 1."""
-    prior, strength = directions * trust, effects.strength
-    if strength.any():
-        prior = np.hstack([prior, _with_effect(directions[:, trust < 1], effects, config)])
+    """The (D, r) matrix L, scaled so that the samples' widest spread under it is 1.
+
+    Any of the tests can save an untrusted direction. The first also sets the lengths.
+    """
+    prior, strength = directions * trust, tests[0].strength
+    for effects in tests:
+        if effects.strength.any():
+            prior = np.hstack([prior, _with_effect(directions[:, trust < 1], effects, config)])
     lengths, kept = np.linalg.eigh(prior @ prior.T)
     prior = (kept * np.sqrt(np.clip(lengths, 0, 1))) @ kept.T
     form = config.prior_length**2 * np.diag(1 / (1 + config.min_variance * (axes**2).sum(axis=0)))

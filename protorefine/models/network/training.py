@@ -16,7 +16,6 @@ import optax
 from protorefine.config import Network, Training
 from protorefine.data.paths import following
 from protorefine.data.samples import Layout, Samples
-from protorefine.maths.neighbours import build_index, nearest
 from protorefine.models.actions import Actions, sampled_limits
 from protorefine.models.network.device import one_core
 from protorefine.models.network.model import LOG_ODDS, Ensemble, NetworkModel, Networks, Thresholds
@@ -57,7 +56,7 @@ def fit_network_model(
     targets = np.where(binary, 2 * data.next_states > low + high, (changes - mean[:-1]) / units)
     paths = inputs, targets, following(samples)
     dynamics = _fit_dynamics(*paths, binary, units, start and start.dynamics, config, rng)
-    steps = np.hstack([inputs, changes[_ordinary(inputs, data, normaliser)] / units])[usual_rows]
+    steps = np.hstack([inputs, changes / units])[usual_rows]
     normalised = (rewards - mean[-1]) / (scale[-1] or 1)
     reward = _fit_reward(steps, normalised, start and start.reward, config, rng)
 
@@ -86,20 +85,6 @@ def fit_network_model(
     metric = np.eye(len(normaliser.mean))
     support = Support(layout, metric, data.states[kept], samples.actions[kept], samples.masks[kept])
     return NetworkModel(layout, normaliser, support, limits, ensemble)
-
-
-def _ordinary(inputs: np.ndarray, data: Batch, normaliser: Normaliser) -> np.ndarray:
-    """(n,) each sample's own row or, if it leads to an outlier, that of the nearest that does not.
-
-    Imagined steps never jump to an outlier, so its reward must be put down to the state and action.
-    """
-    rows = np.arange(len(inputs))
-    jumps = ((data.next_states <= normaliser.floor) | (data.next_states >= normaliser.ceiling)).any(
-        1
-    )
-    if jumps.any() and not jumps.all():
-        rows[jumps] = rows[~jumps][nearest(build_index(inputs[~jumps]), inputs[jumps], 1)[0][:, 0]]
-    return rows
 
 
 def _noise_levels(

@@ -181,7 +181,10 @@ def test_every_field_of_the_progress_is_required_and_no_other_is_taken(saved):
         (lambda r: r["progress"].update(samples_added=-1), "samples_added is -1"),
         (lambda r: r["progress"].update(fitted_at=1.5), "fitted_at is 1.5"),
         (lambda r: r["progress"].update(fitted_at=111), "counters contradict"),
-        (lambda r: r["progress"].update(dynamics_from=5), "counters contradict"),
+        (
+            lambda r: r["progress"].update(segments=[[0, ""], [10**6, "rewards"]]),
+            "counters contradict",
+        ),
         (lambda r: r["progress"].update(samples_added=50, fitted_at=50), "samples/steps"),
         (lambda r: r["progress"].update(model_kind="mlp"), "model_kind is 'mlp'"),
         (lambda r: r["progress"].update(model_kind="counts"), "policy"),
