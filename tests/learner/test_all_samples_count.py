@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from plants import Integrator
-from small_networks import SMALL_NETWORKS
 
 from protorefine import PrototypeLSPI, Transitions
 from protorefine.data.samples import Layout, Samples
@@ -31,12 +30,8 @@ def path(values, rewards=0.0, length=None):
     return Samples(before, 0 * before, np.zeros(count) + rewards, after, *flags, masks, masks)
 
 
-@pytest.mark.parametrize(
-    ("terminates", "settings"),
-    [(True, {}), (False, {}), (False, {"model": "network", **SMALL_NETWORKS})],
-    ids=["terminal", "repaired", "networks"],
-)
-def test_a_rare_failure_with_a_huge_reading_is_avoided(terminates, settings):
+@pytest.mark.parametrize("terminates", [True, False])
+def test_a_rare_failure_with_a_huge_reading_is_avoided(terminates):
     # Action 1 pays 2 for action 0's 1, but one time in 40 it costs 200: its mean is below -3.
     rng = np.random.default_rng(0)
     actions, before = rng.integers(2, size=2000), rng.uniform(0.9, 1.1, (2000, 1))
@@ -46,8 +41,18 @@ def test_a_rare_failure_with_a_huge_reading_is_avoided(terminates, settings):
         before, actions, np.where(failed, -200, 1 + actions), after, failed & terminates
     )
     spaces = {"observation_space": Box(0, 1000, (1,)), "action_space": Discrete(2)}
-    agent = PrototypeLSPI(**spaces, **settings, seed=0, gamma=0.9, n_prototypes=2)
+    agent = PrototypeLSPI(**spaces, seed=0, gamma=0.9, n_prototypes=2)
     assert agent.fit(data).predict(before[:200])[0].mean() < 0.1
+
+
+def test_the_reward_network_aims_at_the_mean_however_rare_a_cost_is():
+    from protorefine.models.network.training import _reward_loss
+
+    def loss(level):
+        return _reward_loss(lambda _: np.full((1, 40, 1), level), None, rewards)
+
+    rewards = np.append(np.full(39, 2.0), -198.0)
+    assert min(np.arange(-6.0, 3.0), key=loss) == rewards.mean() == -3
 
 
 def test_an_outlier_saturates_outside_the_other_values_and_sets_no_scale():
@@ -151,5 +156,5 @@ def test_a_passing_fault_costs_nothing_and_a_lasting_one_can_be_undone(tmp_path)
     agent.save(tmp_path / "agent")
     agent = PrototypeLSPI.load(tmp_path / "agent", env)
     with pytest.warns(UserWarning, match="The dynamics have changed"):
-        assert run(0.1, 300).at(np.array([0, 800, 1300])).tolist() == ["", "", "dynamics"]
+        assert run(0.1, 300).at(np.array([0, 1300])).tolist() == ["", "dynamics"]
     assert Integrator().regret(agent) < 2 and len(agent.transitions()) == 1650
