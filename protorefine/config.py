@@ -169,7 +169,8 @@ class Kernel:
     # If one action's noise exceeds twice another's by this much, backups average over residuals.
     heteroscedastic_above: float = 0.2
     distance_uncertainty: float = 0.003  # Times d² + d⁴, for the distance d to the nearest sample.
-    clip_lookahead: bool = True  # Lookahead starts in the samples' range, where values are known.
+    range_uncertainty: float = 0.3  # Times the squared distance outside the samples' range.
+    clip_lookahead: bool = True  # Lookahead starts within that range, where values are known.
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from protorefine.data.samples import Layout, Samples
 from protorefine.learner.changes import Regimes
 from protorefine.learner.training_data import at_horizon
 from protorefine.models.goals.relabelling import arrivals
+from protorefine.models.kernel.regression import _least_squared_error
 from protorefine.models.normaliser import Normaliser
 from protorefine.models.outliers import rewards_without_glitch, saturation_limits, without_spikes
 
@@ -158,3 +159,12 @@ def test_a_passing_fault_costs_nothing_and_a_lasting_one_can_be_undone(tmp_path)
     with pytest.warns(UserWarning, match="The dynamics have changed"):
         assert run(0.1, 300).at(np.array([0, 1300])).tolist() == ["", "dynamics"]
     assert Integrator().regret(agent) < 2 and len(agent.transitions()) == 1650
+
+
+def test_many_samples_can_raise_the_rewards_ridge_but_one_far_sample_cannot():
+    # Each column holds one ridge's residuals, and the second has the smaller squared error.
+    one_far, many = np.ones((100, 2)), np.ones((100, 2))
+    one_far[0] = 100, 50
+    one_far[1:, 1] = 1.1
+    many[:10] = 10, 9
+    assert (_least_squared_error(one_far), _least_squared_error(many)) == (0, 1)

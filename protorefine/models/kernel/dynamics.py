@@ -113,7 +113,7 @@ def _fit_on_residual_axes(
 ) -> tuple[Smoother, np.ndarray]:
     """Each principal axis of the state's residuals gets its own ridge, as does the reward.
 
-    The reward's is chosen by the squared error, or a rare cost would count only where it was met.
+    The squared error may raise the reward's, or a rare cost would count only where it was met.
     """
     is_reward = np.arange(targets.shape[1]) == targets.shape[1] - 1
     smoother, residuals = regression.fit(targets, is_reward)

@@ -97,7 +97,9 @@ class KernelModel(WorldModel):
         reached = _clip(step.next_states + residuals[:, :-1], low, high)
         if len(axes):
             reached[:, axes] = np.where(on, high[axes], low[axes])
-        uncertainty = self.config.distance_uncertainty * squares[:, 0] * (1 + squares[:, 0])
+        outside, square = (reached - self.support.clip(reached)) @ self.metric, squares[:, 0]
+        uncertainty = self.config.distance_uncertainty * square * (1 + square)
+        uncertainty += self.config.range_uncertainty * np.einsum("nr,nr->n", outside, outside)
         return Step(reached, step.rewards + residuals[:, -1], step.continuation, uncertainty)
 
     def outcomes(

@@ -67,6 +67,17 @@ class Smoother(NamedTuple):
         return block_diag(np.eye(1 + len(self.projection)), lapack.dtrtri(root, lower=True)[0].T)
 
 
+def _least_squared_error(residuals: np.ndarray) -> int:
+    """The column of least squared error, if it beats the first by a standard error; otherwise 0.
+
+    One far sample can make up most of the squared error, but cannot pass this paired test alone.
+    """
+    squares = residuals**2
+    least = int(squares.sum(axis=0).argmin())
+    gains = squares[:, 0] - squares[:, least]
+    return least if gains.sum() > np.linalg.norm(gains) else 0
+
+
 class Ridge:
     """Ridge regression on fixed (n, k) features, for any targets.
 
@@ -93,7 +104,8 @@ class Ridge:
 
         The errors are leave-one-out. Among many samples, of which each has little pull on the
         fit, only some choose the ridge, and the errors are the plain ones. The absolute error
-        decides, which outliers hardly move, except for the outputs that are flagged as `squared`.
+        decides, which outliers hardly move. For the outputs that are flagged as `squared`, the
+        squared error may then raise the ridge.
         """
         mean, outputs = self._shares @ targets, np.arange(targets.shape[1])
         targets = self._roots * (targets - mean)
@@ -101,7 +113,9 @@ class Ridge:
         trials = self._gains[:, :, None] * moments[:, None]
         fitted = np.tensordot(self._rotated, trials, 1)
         residuals = (targets[self._scored, None] - fitted) / self._freedom[:, :, None]
-        best = np.where(squared, residuals**2, np.abs(residuals)).sum(axis=0).argmin(axis=0)
+        best = np.abs(residuals).sum(axis=0).argmin(axis=0)
+        for output in outputs[np.broadcast_to(squared, outputs.shape)]:
+            best[output] += _least_squared_error(residuals[:, best[output] :, output])
         weights, errors = self._axes @ trials[:, best, outputs], residuals[:, best, outputs]
         if len(errors) < len(targets):
             errors = targets - self._features @ weights
