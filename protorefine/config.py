@@ -158,7 +158,9 @@ class Kernel:
     outlier_medians: float = 3.0
     # Finite actions whose effects lie along few directions, as order sizes do, share parameters.
     action_embedding: bool = True
-    sharp_rewards: bool = True  # Narrow RBFs refit a reward whose peak the wide ones blur.
+    # Projection pursuit may fit the reward better, with this many curves,
+    reward_curves: int = 8
+    reward_steps: int = 60  # in up to this many steps.
     binary_variables: int = 4  # Up to this many get a classifier, and dynamics for each mode.
     classifier_turns: int = 2  # Refits of a classifier, with inputs scaled by its gradients.
     # The termination classifier scales the state and action by this, beside the next state.

@@ -35,14 +35,14 @@ from protorefine.models.goals.model import GoalModel
 from protorefine.models.goals.reward import FittedGoal
 from protorefine.models.kernel.events import BinaryVariables, Termination
 from protorefine.models.kernel.model import KernelModel, MeanModel, Mode
+from protorefine.models.kernel.pursuit import Pursuit
 from protorefine.models.kernel.regression import Smoother
-from protorefine.models.kernel.sharp_reward import SharpReward
 from protorefine.models.network.model import Ensemble, NetworkModel, Networks, Thresholds
 from protorefine.models.normaliser import Normaliser
 from protorefine.models.support import Support
 from protorefine.models.world_model import WorldModel
 
-VERSION = 1
+VERSION = 2
 
 _POSITIVE = Array("float D", lambda sizes, _: np.isfinite(sizes) & (sizes > 0))
 
@@ -97,18 +97,28 @@ _SHARED: dict[str, Entry] = {
     ),
     "action_limits": between("float 2 k", -1, np.inf),
 }
+_PURSUIT = Record(
+    Pursuit,
+    form=Array("float 1+D+c+D 1+D+c+D"),
+    directions=Array("float 1+D+c+D _curves"),
+    heights=Array("float _curves"),
+)
 _MODE = Record(
     Mode,
     dynamics=_smoother("D+c", "D+1"),
     binary_log_odds=_smoother("D+c", "binary"),
     limits=Array("float 2"),
     termination=Record(
-        Termination, log_odds=_smoother("D+c+D"), reward=_smoother("D+c+D"), limits=Array("float 2")
+        Termination,
+        log_odds=_smoother("D+c+D"),
+        reward=OneOf(
+            lambda fit: "pursuit" if isinstance(fit, Pursuit) else "smoother",
+            pursuit=_PURSUIT,
+            smoother=_smoother("D+c+D"),
+        ),
+        limits=Array("float 2"),
     ),
-    sharp_reward=OneOf(
-        lambda _: "fit",
-        fit=Record(SharpReward, smoother=_smoother("D+c+D"), corrections=Array("float 2")),
-    ),
+    reward=OneOf(lambda _: "pursuit", pursuit=_PURSUIT),
 )
 _KERNEL = Record(
     KernelModel,

@@ -11,6 +11,7 @@ import numpy as np
 
 from protorefine.config import Kernel
 from protorefine.maths.refinement.cover import euclidean_cover
+from protorefine.models.kernel.pursuit import Pursuit, fit_pursuit
 from protorefine.models.kernel.regression import KernelRidge, Smoother, fit_log_odds
 from protorefine.models.normaliser import Batch, Normaliser, is_binary
 
@@ -27,7 +28,7 @@ class Termination(NamedTuple):
     """Functions of (state, action, predicted next state)."""
 
     log_odds: Smoother
-    reward: Smoother
+    reward: Smoother | Pursuit
     limits: np.ndarray  # (2,) the least and the most that a termination has paid
 
     @classmethod
@@ -49,11 +50,12 @@ class Termination(NamedTuple):
         if not len(last):
             return cls.never(width)
         limits = np.array([rewards.min(), rewards.max()])
-        reward = Smoother.constant(width, limits[:1])
+        reward: Smoother | Pursuit = Smoother.constant(width, limits[:1])
         if limits[0] < limits[1]:
             centres = last[euclidean_cover(last @ projection, 2 * _CENTRES, rng)]
             basis = Smoother.around(centres, projection / config.width)
-            reward = KernelRidge(basis, last).fit(rewards[:, None])[0]
+            reward, errors = KernelRidge(basis, last).fit(rewards[:, None])
+            reward = fit_pursuit(last, rewards, errors, config) or reward
         if terminated.all():
             return cls(Smoother.constant(width, np.array([_CERTAIN])), reward, limits)
         log_odds = fit_classifier(inputs, terminated[:, None], terminated, projection, config, rng)

@@ -13,7 +13,7 @@ from protorefine.models.kernel.dynamics import fit_dynamics, with_linear_dynamic
 from protorefine.models.kernel.events import BinaryVariables, Termination
 from protorefine.models.kernel.metric import improved_metric, plain_metric
 from protorefine.models.kernel.model import KernelModel, MeanModel, Mode
-from protorefine.models.kernel.sharp_reward import fit_sharp_reward
+from protorefine.models.kernel.pursuit import fit_pursuit
 from protorefine.models.normaliser import Batch, Normaliser
 from protorefine.models.support import Support
 from protorefine.models.world_model import WorldModel
@@ -83,7 +83,7 @@ def _fit_mode(
     targets[:, binary.axes] = 0
     centres = int(np.clip(config.centres_per_root * np.sqrt(len(terminated)), *config.centres))
     rewards = continuing.rewards
-    dynamics = fit_dynamics(continuing, targets, metric, centres, config, rng)
+    dynamics, errors, _ = fit_dynamics(continuing, targets, metric, centres, config, rng)
     if config.linear_dynamics and len(targets):
         dynamics = with_linear_dynamics(dynamics, continuing, targets)
     mode = Mode(
@@ -97,15 +97,8 @@ def _fit_mode(
     inputs = np.hstack([data.states, data.encodings, predicted.next_states])
     projection = block_diag(config.state_before_termination * of_pairs, metric)
     termination = Termination.fit(inputs, data, projection, config, rng)
-    if not config.sharp_rewards:
-        return mode._replace(termination=termination)
-    last = inputs[terminated]
-    blurred = termination.reward(last)[:, 0]
-    if peak := fit_sharp_reward(last, data.rewards[terminated], blurred, projection):
-        termination = termination._replace(reward=peak.smoother)
-    blurred = predicted.rewards[~terminated]
-    sharp = fit_sharp_reward(inputs[~terminated], rewards, blurred, projection)
-    return mode._replace(termination=termination, sharp_reward=sharp)
+    reward = fit_pursuit(inputs[~terminated], rewards, errors[:, -1], config)
+    return mode._replace(termination=termination, reward=reward)
 
 
 def _residuals(mean: MeanModel, normaliser: Normaliser, data: Batch) -> np.ndarray:

@@ -11,8 +11,8 @@ from protorefine.config import Kernel
 from protorefine.maths.neighbours import Index, build_index, nearest
 from protorefine.models.kernel.dynamics import residual_axes
 from protorefine.models.kernel.events import BinaryVariables, Termination
+from protorefine.models.kernel.pursuit import Pursuit
 from protorefine.models.kernel.regression import Smoother
-from protorefine.models.kernel.sharp_reward import SharpReward
 from protorefine.models.normaliser import Normaliser
 from protorefine.models.support import NEIGHBOURS, SLACK
 from protorefine.models.world_model import Step, WorldModel
@@ -28,7 +28,7 @@ class Mode(NamedTuple):
     binary_log_odds: Smoother  # (state, action) ↦ the log-odds that each binary variable is on next
     limits: np.ndarray  # (2,) the least and the most of that reward
     termination: Termination
-    sharp_reward: SharpReward | None = None  # (state, action, predicted state) ↦ a better reward
+    reward: Pursuit | None = None  # (state, action, predicted state) ↦ a better reward
 
     def __call__(
         self, normaliser: Normaliser, axes: np.ndarray, states: np.ndarray, encodings: np.ndarray
@@ -39,9 +39,8 @@ class Mode(NamedTuple):
         reached = _clip(states + outputs[:, :-1], low, high)
         if len(axes):
             reached[:, axes] = low[axes] + expit(self.binary_log_odds(inputs)) * (high - low)[axes]
-        inputs, rewards = np.concatenate([inputs, reached], 1), _clip(outputs[:, -1], *self.limits)
-        if self.sharp_reward:
-            rewards = _clip(self.sharp_reward(inputs, rewards), *self.limits)
+        inputs = np.concatenate([inputs, reached], 1)
+        rewards = _clip((self.reward(inputs) if self.reward else outputs)[:, -1], *self.limits)
         if self.termination.impossible:
             return Step(reached, rewards, np.ones(len(states)))
         log_odds, terminal_reward, (least, most) = self.termination
