@@ -132,9 +132,7 @@ class Metric:
     # An unpredictable direction is kept if its effect is this many times the sampling noise,
     significance: float = 6.0
     min_effect: float = 0.2  # and at least this share of the strongest effect.
-    # Effects on the reward alone are tested too, this many times more strictly. A random price that
-    # sets the reward is otherwise lost in the noise that the next price adds to the next value.
-    reward_significance: float = 8.0
+    min_reward_effect: float = 0.06  # Or its effect on the reward is this share of their deviation.
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Fitting the kernel model: the normaliser, the metric, and then the expected transition."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -44,7 +45,8 @@ def fit_kernel_model(
     if settings.learn_metric:
         rows = rng.permutation(len(samples))[:_METRIC_SAMPLES]
         values = next_values(samples[rows]) if next_values else None
-        metric = improved_metric(data.take(rows), metric, values, config.kernel, rng)
+        paid = previous and functools.partial(_rewards, previous, normaliser, samples.actions[rows])
+        metric = improved_metric(data.take(rows), metric, values, paid, config.kernel, rng)
     else:
         metric = plain_metric(data.states, config.kernel.metric.max_rank)
 
@@ -108,6 +110,13 @@ def _residuals(mean: MeanModel, normaliser: Normaliser, data: Batch) -> np.ndarr
     step = MeanModel(mean.binary, usual, unusual)(normaliser, data.states, data.encodings)
     residuals = np.column_stack([data.next_states - step.next_states, data.rewards - step.rewards])
     return residuals * ~data.terminated[:, None]
+
+
+def _rewards(
+    model: WorldModel, normaliser: Normaliser, actions: np.ndarray, states: np.ndarray
+) -> np.ndarray:
+    """An earlier model's mean rewards, at the states of a newer normaliser."""
+    return model.step(model.normaliser(normaliser.restore(states, model.layout)), actions).rewards
 
 
 def _carried_metric(

@@ -6,6 +6,7 @@ predicted, since they may matter once a reward or a termination is first met. A
 direction that is unpredictable and changes nothing is noise, and is dropped.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +17,12 @@ from protorefine.maths.neighbours import build_index, nearest
 from protorefine.models.kernel.dynamics import fit_smooth_dynamics
 from protorefine.models.normaliser import Batch
 
+Rewards = Callable[[np.ndarray], np.ndarray]  # states ↦ the last model's rewards at the samples' actions
+
 _PROBES = 100  # Samples around which gradients are estimated.
 _PROBE_CENTRES = 48  # RBFs of the quick fit that shows which directions are predictable.
 _MAX_WHITENED = 64
+_NUDGE = 0.01  # The step of a finite difference, in deviations.
 _SHORTEST = 0.03  # A shorter direction is dropped.
 
 
@@ -40,6 +44,7 @@ def improved_metric(
     data: Batch,
     metric: np.ndarray,
     next_values: np.ndarray | None,
+    paid: Rewards | None,
     config: Kernel,
     rng: np.random.Generator,
 ) -> np.ndarray:
@@ -58,13 +63,14 @@ def improved_metric(
 
     states, embeddings, rewards = data.states @ axes, data.embeddings(metric), data.rewards[:, None]
     targets = rewards if next_values is None else np.hstack([rewards, next_values])
-    effects = on_reward = local_effects(states, data.encodings, targets, embeddings, rng)
-    tests = [effects]
-    if strictness := config.metric.reward_significance:
-        if next_values is not None and np.ptp(rewards) and trust.min() < 1:
-            on_reward = local_effects(states, data.encodings, rewards, embeddings, rng)
-        tests.append(on_reward._replace(noise=strictness * on_reward.noise))
-    return learned_metric(axes, directions, trust, tests, config.metric)
+    effects = local_effects(states, data.encodings, targets, embeddings, rng)
+    untrusted, top = directions[:, trust < 1], np.linalg.eigvalsh(effects.strength)[-1]
+    saved = [_with_effect(untrusted, effects, config.metric.min_effect**2 * top, config.metric)]
+    if paid and np.ptp(rewards) and untrusted.size:
+        least = config.metric.min_reward_effect**2 * rewards.var()
+        saved.append(_with_effect(untrusted, reward_effects(paid, data, axes), least, config.metric))
+    prior = np.hstack([directions * trust, *saved])
+    return learned_metric(axes, prior, effects.strength, config.metric)
 
 
 def whitening(states: np.ndarray) -> np.ndarray:
@@ -113,21 +119,25 @@ def local_effects(
     return Effects(strength, (variance[:, None, None] * inverse[:, :width, :width]).mean(axis=0))
 
 
+def reward_effects(paid: Rewards, data: Batch, axes: np.ndarray) -> Effects:
+    """The outer product of a fitted reward's gradients in the whitened states.
+
+    A random price that sets the reward is lost in the noise of the local fits, but not here.
+    """
+    predicted, moves = paid(data.states), np.linalg.pinv(axes)
+    changes = [paid(data.states + _NUDGE * move) - predicted for move in moves]
+    gradients = np.column_stack(changes) / _NUDGE
+    variance = np.mean((predicted - data.rewards) ** 2) * len(moves) / len(predicted)
+    return Effects(_covariance(gradients), variance * np.eye(len(moves)))
+
+
 def learned_metric(
-    axes: np.ndarray,
-    directions: np.ndarray,
-    trust: np.ndarray,
-    tests: list[Effects],
-    config: Metric,
+    axes: np.ndarray, prior: np.ndarray, strength: np.ndarray, config: Metric
 ) -> np.ndarray:
     """The (D, r) matrix L, scaled so that the samples' widest spread under it is 1.
 
-    Any of the tests can save an untrusted direction. The first also sets the lengths.
+    It keeps the directions in the columns of `prior`, and `strength` lengthens them.
     """
-    prior, strength = directions * trust, tests[0].strength
-    for effects in tests:
-        if effects.strength.any():
-            prior = np.hstack([prior, _with_effect(directions[:, trust < 1], effects, config)])
     lengths, kept = np.linalg.eigh(prior @ prior.T)
     prior = (kept * np.sqrt(np.clip(lengths, 0, 1))) @ kept.T
     form = config.prior_length**2 * np.diag(1 / (1 + config.min_variance * (axes**2).sum(axis=0)))
@@ -138,13 +148,14 @@ def learned_metric(
     return axes @ principal[:, chosen] * np.sqrt(squares[chosen] / squares[-1])
 
 
-def _with_effect(untrusted: np.ndarray, effects: Effects, config: Metric) -> np.ndarray:
+def _with_effect(
+    untrusted: np.ndarray, effects: Effects, least: float, config: Metric
+) -> np.ndarray:
     """Unit directions within the span of `untrusted` whose effect is significant and large."""
     sizes, axes = np.linalg.eigh(untrusted.T @ effects.strength @ untrusted)
     directions = untrusted @ axes
     noise = np.einsum("wi,wv,vi->i", directions, effects.noise, directions)
-    large = sizes > config.min_effect**2 * np.linalg.eigvalsh(effects.strength)[-1]
-    return directions[:, large & (sizes > config.significance * noise)]
+    return directions[:, sizes > np.maximum(least, config.significance * noise)]
 
 
 def _covariance(rows: np.ndarray) -> np.ndarray:

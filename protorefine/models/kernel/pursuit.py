@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from protorefine.config import Kernel
+from protorefine.maths.linear.least_squares import regress
 
 _FEWEST, _MOST = 60, 1000  # Samples. With fewer, a narrow fit can win by sampling noise.
 _THIN = 1e-4  # The inputs' directions with less than this share of the top variance are left out,
@@ -18,7 +19,9 @@ _MAX_DIRECTIONS = 20  # as are all but this many.
 _EXACT = 1e-7  # A mean squared error below this share of the variance needs no further work.
 _STAGE = 5  # Steps between updates of the weight decay.
 _PROGRESS = 0.99  # The search ends when a stage leaves more than this share of the error.
-_GAIN = 0.9  # The fit is taken if it has less than this share of its rival's squared error.
+_STRETCHES = 16  # Of which every fourth is held out.
+_START_RIDGE = 1e-4
+_GAIN = 0.9  # The fit is taken if it has less than this share of its rival's absolute error.
 
 
 class Pursuit(NamedTuple):
@@ -41,8 +44,8 @@ def fit_pursuit(
     """A fit whose held-out errors are clearly smaller than those of another, if there is one."""
     if len(rewards) < _FEWEST or not config.reward_curves or not np.ptp(rewards):
         return None
-    to_beat, mean, scale = _GAIN * np.mean(rival_errors**2), rewards.mean(), rewards.std()
-    if to_beat <= _EXACT * scale**2:
+    mean, scale = rewards.mean(), rewards.std()
+    if np.mean(rival_errors**2) <= _EXACT * scale**2:
         return None
     centre = inputs.mean(axis=0)
     variances, axes = np.linalg.eigh((inputs - centre).T @ (inputs - centre))
@@ -50,27 +53,48 @@ def fit_pursuit(
     reduction = np.block([[1, -centre @ axes], [np.zeros((len(axes), 1)), axes]])
     # The search has a generator of its own, so that one which finds nothing changes no run.
     rng = np.random.default_rng(len(rewards))
-    rows = rng.permutation(len(rewards))[:_MOST]
-    reduced = reduction[0] + inputs[rows] @ reduction[1:]
-    found, leverage = _descend(reduced, (rewards[rows] - mean) / scale, config, rng)
-
+    lifted, targets = reduction[0] + inputs @ reduction[1:], (rewards - mean) / scale
+    # Whole stretches are held out, because a curve can follow one trajectory and miss the next.
+    rows = rng.permutation(len(rewards))
+    is_held = rows * _STRETCHES // len(rows) % 4 == 1
+    held, fitted, rows = rows[is_held], rows[~is_held][:_MOST], rows[:_MOST]
+    start = _principal_hessian_start(lifted[fitted], targets[fitted], config.reward_curves, rng)
+    found = _descend(start, lifted[fitted], targets[fitted], config.reward_steps)
+    errors = scale * (targets - found(lifted[:, 1:])[:, 0])
+    if np.abs(errors[held]).mean() > _GAIN * np.abs(rival_errors[held]).mean():
+        return None
+    if len(fitted) < len(rows):
+        found = _descend(found, lifted[rows], targets[rows], config.reward_steps // 4)
+        errors = scale * (targets - found(lifted[:, 1:])[:, 0])
+    if np.mean(errors**2) > np.mean(rival_errors**2):  # The absolute error ignores a rare cost.
+        return None
     form = scale * reduction @ found.form @ reduction.T
     form[0, 0] += mean
-    pursuit = Pursuit(form, reduction @ found.directions, scale * found.heights)
-    errors = rewards - pursuit(inputs)[:, 0]
-    errors[rows] /= np.maximum(1 - leverage, 1e-6)  # These are then leave-one-out errors.
-    return pursuit if np.mean(errors**2) < to_beat else None
+    return Pursuit(form, reduction @ found.directions, scale * found.heights)
 
 
-def _descend(
-    lifted: np.ndarray, targets: np.ndarray, config: Kernel, rng: np.random.Generator
-) -> tuple[Pursuit, np.ndarray]:
-    """The fit at (n, 1 + i) inputs u by Levenberg and Marquardt's method, and each one's leverage.
+def _principal_hessian_start(
+    lifted: np.ndarray, targets: np.ndarray, count: int, rng: np.random.Generator
+) -> Pursuit:
+    """Flat curves. Half of them lie where a fitted quadratic bends most (Li 1992), the rest anywhere."""
+    width, (first, second) = lifted.shape[1], np.triu_indices(lifted.shape[1])
+    form = np.zeros((width, width))
+    form[first, second] = regress(lifted[:, first] * lifted[:, second], targets, _START_RIDGE)
+    bends, axes = np.linalg.eigh((form + form.T)[1:, 1:])
+    along = lifted[:, 1:] @ axes
+    tips = np.clip(-(form[0, 1:] @ axes) / (bends + 1e-12), along.min(axis=0), along.max(axis=0))
+    chosen = np.argsort(-np.abs(bends) * along.var(axis=0))[: count // 2]
+    directions = rng.normal(0, 1.5 / np.sqrt(width), (width, count))
+    directions[:, : len(chosen)] = (3 * np.vstack([-tips, axes]) / along.std(axis=0))[:, chosen]
+    return Pursuit(0 * form, directions, rng.normal(0, 0.01, count))
+
+
+def _descend(start: Pursuit, lifted: np.ndarray, targets: np.ndarray, steps: int) -> Pursuit:
+    """The fit at (n, 1 + i) inputs u, by Levenberg and Marquardt's method.
 
     The weight decay is the one with the most evidence (MacKay 1992).
     """
-    width, count = lifted.shape[1], config.reward_curves
-    pairs = np.triu_indices(width)
+    (width, count), pairs = start.directions.shape, np.triu_indices(len(start.form))
     products = lifted[:, pairs[0]] * lifted[:, pairs[1]]
 
     def unpacked(parameters: np.ndarray) -> Pursuit:
@@ -81,11 +105,10 @@ def _descend(
     def errors_of(parameters: np.ndarray) -> np.ndarray:
         return targets - unpacked(parameters)(lifted[:, 1:])[:, 0]
 
-    drawn = rng.normal(0, 1.5 / np.sqrt(width), width * count), rng.normal(0, 0.01, count)
-    parameters = np.concatenate([*drawn, np.zeros(products.shape[1])])
+    parameters = np.concatenate([start.directions.ravel(), start.heights, start.form[pairs]])
     errors, identity = errors_of(parameters), np.eye(len(parameters))
-    damping, decay, staged = 1.0, 0.01, np.inf
-    for step in range(1, config.reward_steps + 1):
+    damping, decay, staged = 1.0, 0.01 * np.mean(errors**2), np.inf
+    for step in range(1, steps + 1):
         _, directions, heights = unpacked(parameters)
         curves = np.sqrt(1 + (along := lifted @ directions) ** 2)
         turning = lifted[:, :, None] * (heights * along / curves)[:, None]
@@ -106,5 +129,4 @@ def _descend(
                 parameters, errors, damping = trial, left, damping / 3
                 break
             damping *= 4
-    leverage = (jacobian @ np.linalg.inv(curvature + decay * identity) * jacobian).sum(axis=1)
-    return unpacked(parameters), leverage
+    return unpacked(parameters)
