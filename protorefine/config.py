@@ -28,6 +28,18 @@ class Schedule:
 
 
 @dataclass(frozen=True)
+class Gradients:
+    """The planner's numbers that differ for continuous actions, which follow gradients."""
+
+    # A critic's gradient is far rougher than its values, so the model's own reach a long way.
+    horizon: int = 32
+    trace_decay: float = 0.97
+    rollouts: tuple[int, int] = (24, 128)
+    samples_per_rollout: int = 48
+    actor_ridge: float = 1e-3
+
+
+@dataclass(frozen=True)
 class Planner:
     """Prototype refinement and policy iteration in a model of continuous states."""
 
@@ -42,11 +54,15 @@ class Planner:
     # Rollouts improve a policy only locally, so in up to this many dimensions they start from the
     # result of value iteration. In more, discretising hides the differences between actions.
     value_iteration_dims: int = 3
+    persist_from: int = 900  # From this many samples, prototypes are kept from fit to fit,
+    renewed: float = 0.05  # but for this share, which move to where the cover fails.
+    metric_steps: int = 12  # Their metric then takes this many gradient steps every few rounds,
+    metric_rate: float = 0.02  # each of about this length.
 
     # Shares of the rollouts that do not simply start at a sample
-    initial_starts: float = 0.3  # These start where episodes did, which is where returns count.
-    covering_starts: float = 0.3  # These are spread evenly, to find where a policy stalls.
-    continued_starts: float = 0.6  # These go on from the last round, so values rest on rewards.
+    initial_starts: float = 0.4  # These start where episodes did, which is where returns count.
+    covering_starts: float = 0.15  # These are spread evenly, to find where a policy stalls.
+    continued_starts: float = 0.4  # These go on from the last round, so values rest on rewards.
     start_jitter: float = 0.3  # Samples lie on thin lines, so half of the starts are moved aside.
 
     # Rollouts. Their number grows with the samples, since early models are soon replaced.
@@ -57,12 +73,14 @@ class Planner:
     samples_per_round: int = 130
     action_noise: float = 0.4  # Values are then also learned beside the policy's path.
     epsilon: float = 0.15  # The same for finite actions,
-    temperature: float = 0.25  # or, with gradients, a softmax at this share of the mean advantage.
+    epsilon_floor: float = 1.0
     anneal_from: int = 500  # From this many samples the noise's variance falls like 1/n,
-    anneal_to: float = 0.25  # down to this share. In a good model, noise makes a policy timid.
+    anneal_to: float = 0.1  # down to this share. In a good model, noise makes a policy timid.
     # A termination costs this many times the alive bonus over 1 - γ. Otherwise falling forward pays
     # more than a careful step, and a walker never takes one.
     termination_penalty: float = 0.0
+
+    gradients: Gradients = Gradients()
 
     # Critic
     trace_decay: float = 0.9  # λ
@@ -76,19 +94,21 @@ class Planner:
     actor_step: float = 0.4  # Along the gradient, for continuous actions.
     step_decay: float = 0.8  # Both steps fall by this share over the rounds of a fit.
     step_annealing: float = 0.0  # The actor's step anneals like the noise, to this power.
+    actor_ridge: float = 1e-5
+    state_nudge: float = 0.05  # The steps of the finite differences that give a model's gradients.
+    action_nudge: float = 0.1
     finite_difference: float = 0.3  # A wide difference sees past the ripples of fitted values.
     soft_clip: float = 3.0  # Gradients and advantages past this many medians are shrunk.
     overshoot: float = 0.4  # Smooth features can hold an action at its limit only by passing it.
     overshoot_pull: float = 0.3  # Each round pulls it back by this share of what lies beyond.
     saturated_gradient: float = 0.3  # An action past its limit keeps this share of its gradient.
-    action_decay: float = 0.15  # A pull toward 0, without which a saturated action stays so.
+    action_decay: float = 0.01  # A pull toward 0, without which a saturated action stays so.
     # If a half-range of action moves the state further than this in one step, the noise and the
     # actor's steps shrink in proportion, or rollouts would be thrown about.
     max_action_effect: float = 0.4
     # If actions change the future by less than this share of what they change the reward, the
     # best action is searched for directly. The ratio is usually from 2 to 100.
     myopic_below: float = 0.3
-    newest_share: float = 1.0  # Below 1, users get an average of fits with this least share.
 
     # Lookahead
     lookahead: int = 10  # An early model is good for far more steps than its critic is.
@@ -193,26 +213,24 @@ class Network:
     planner: Planner = Planner(
         # Sizes are fixed, since JAX compiles again for each new one.
         features_per_root=100.0,
-        rollouts=(128, 128),
+        rollouts=(256, 256),
         rounds=(16, 16),
         max_width=1.0,
         candidates=1.5,  # In many dimensions the farthest states are all outliers,
         start_jitter=0.0,  # and a state beside the samples is one that never occurs.
         initial_starts=0.1,
         covering_starts=0.15,
-        horizon=32,  # The gradient must reach from one stride of a gait to the next.
-        trace_decay=0.95,
+        continued_starts=0.6,
+        gradients=Gradients(trace_decay=0.95, rollouts=(128, 128), actor_ridge=1e-5),
         action_noise=0.3,
         anneal_from=2500,
+        anneal_to=0.25,
         termination_penalty=8.0,
-        greedy_step=0.2,
         actor_step=0.18,
         step_annealing=0.6,  # Full steps along noisy gradients keep unsettling a good gait.
         overshoot=0.1,
-        action_decay=0.01,
         max_action_effect=0.0,  # A gait needs strong actions.
         myopic_below=0.0,
-        newest_share=0.3,  # Each fit exploits other errors of the networks.
         lookahead=0,
     )
     # A gait moves far in a step or two. The networks' critic is too rough to choose actions by.
@@ -258,6 +276,17 @@ class Selection:
     networks_from: int = 700  # With fewer samples, held-out errors are mostly sampling noise.
     networks_above_error: float = 0.1  # A smaller error is not worth the networks' seconds.
     networks_above_dims: int = 6  # RBFs can fill this many dimensions of state and action.
+
+
+@dataclass(frozen=True)
+class Handover:
+    """The test that a new policy must pass before it replaces the one in use."""
+
+    test_from: int = 500  # With fewer samples, the next model will overturn any verdict.
+    rollouts: int = 128  # Of each policy, in the newest model.
+    horizons: float = 1.5  # They last this many times 1 / (1 - γ),
+    max_steps: int = 200  # and at most this long.
+    standard_errors: float = 1.0  # The new policy fails if it loses by this many.
 
 
 @dataclass(frozen=True)
@@ -349,6 +378,7 @@ class Config:
     kernel: Kernel = Kernel()
     network: Network = Network()
     selection: Selection = Selection()
+    handover: Handover = Handover()
     novelty: Novelty = Novelty()
     changes: Changes = Changes()
     goals: Goals = Goals()

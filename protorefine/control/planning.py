@@ -7,10 +7,11 @@ import numpy as np
 
 from protorefine.config import Config, Planner
 from protorefine.control.action_search import searched_actor
+from protorefine.control.handover import is_worse
 from protorefine.control.plan import Plan, PlanMetrics
 from protorefine.control.policy import Features, LinearPolicy
 from protorefine.control.policy_iteration import advantages, iterate_policy
-from protorefine.control.refinement import Outputs, refine
+from protorefine.control.refinement import Outputs, extend, refine
 from protorefine.control.rollouts import Starts, visited_states
 from protorefine.data.samples import Samples
 from protorefine.maths.linear.least_squares import regress
@@ -40,23 +41,30 @@ def plan_in_model(
 
     # Start from the previous critic and actor, improved by value iteration where that is possible.
     outputs = _initial_outputs(simulator, samples, previous, planner)
+    kept = previous if _persists(previous, model, samples, config) else None
     if informed and model.metric.shape[1] <= planner.value_iteration_dims:
-        outputs = _after_value_iteration(simulator, outputs, config, rng)
+        iterated = _after_value_iteration(simulator, outputs, config, rng)
+        if kept is None or is_worse(simulator, outputs, iterated, starts, config.handover, rng):
+            outputs, kept = iterated, None
 
-    # Build features where that policy goes, and express it in them.
+    # Build or extend the features where that policy goes, and express it in them.
     count = feature_count(len(samples), config.settings.n_prototypes, planner)
     wanted = max(_STATES_PER_FEATURE * count, _MIN_STATES)
     states = visited_states(model, outputs, starts, wanted, planner, rng)
-    features, radius = refine(simulator, states, outputs, count, config.settings, planner, rng)
-    weights = regress(phi := features(states), outputs(states))
+    if kept:
+        features, radius = extend(model, kept, states, count, planner, rng)
+    else:
+        features, radius = refine(simulator, states, outputs, count, config.settings, planner, rng)
+        planner = replace(planner, metric_steps=0)
+    weights = regress(features(states), outputs(states))
 
     # Until a reward has depended on the state, there is nothing to learn but what actions cost.
     rounds, rollouts = _effort(len(samples), planner)
     rounds = rounds if informed else 2
     solved = iterate_policy(simulator, features, weights, starts, rounds, rollouts, planner, rng)
-    weights = solved.weights
+    features, weights = solved[:2]
     if not model.actions.continuous:
-        weights = _relative_to_best(weights, phi, model.support.allowed(states))
+        weights = _relative_to_best(weights, features(states), model.support.allowed(states))
 
     # Only the model knows exactly where an action is unsupported, so it is then always asked.
     affordable = min(planner.lookahead, _MAX_IMAGINED // len(model.actions))
@@ -82,7 +90,7 @@ def with_fitted_critic(
     """Policy evaluation alone: `policy` with its own critic, which starts from the plan's."""
     features, objective = policy.basis, plan.objective
     assert isinstance(features, Features)
-    frozen = replace(adapted(model, samples, config), greedy_step=0, actor_step=0, overshoot_pull=0)
+    frozen = replace(adapted(model, samples, config), greedy_step=0, actor_step=0, overshoot_pull=0, metric_steps=0)
     starts, weights = Starts(model, samples, frozen, rng), policy.weights.copy()
     states = starts(_STATES_PER_FEATURE * len(weights), rng)
     weights[:, :1] = regress(phi := features(states), plan.policy.outputs_in(model)(states)[:, :1])
@@ -94,28 +102,15 @@ def with_fitted_critic(
     return policy._replace(weights=weights)
 
 
-def averaged(
-    model: WorldModel,
-    policy: LinearPolicy,
-    average: LinearPolicy,
-    share: float,
-    samples: Samples,
-    config: Planner,
-    rng: np.random.Generator,
-) -> LinearPolicy:
-    """A running average of policies (Polyak and Juditsky 1992), on the newest one's features.
-
-    θ̄ = θ + (1 - share) × the least-squares fit of Φ_before θ̄_before - Φθ on Φ.
-    """
-    states = Starts(model, samples, config, rng)(_STATES_PER_FEATURE * len(policy.weights), rng)
-    observations, old = model.observations(states), average.normaliser
-    assert isinstance(policy.basis, Features)
-    phi, there = policy.basis(states), old(observations)
-    gaps = average.outputs(observations) - phi @ policy.weights
-    # Far past its samples the old policy is ignored, as its linear part grows without limit.
-    known = (np.abs(there - there.clip(old.low, old.high)) <= old.high - old.low).all(axis=1)
-    step = regress(phi, gaps * known[:, None])
-    return policy._replace(weights=policy.weights + (1 - share) * step)
+def _persists(
+    previous: LinearPolicy | None, model: WorldModel, samples: Samples, config: Config
+) -> bool:
+    """Whether the previous prototypes are kept. With few samples, or once the model has found a
+    new direction that matters, they are drawn afresh."""
+    if previous is None or not isinstance(previous.basis, Features) or not previous.prototypes:
+        return False
+    enough = len(samples) >= config.planner(model.kind).persist_from
+    return enough and previous.basis.metric.shape[1] >= model.metric.shape[1]
 
 
 def adapted(model: WorldModel, samples: Samples, config: Config) -> Planner:
@@ -123,15 +118,20 @@ def adapted(model: WorldModel, samples: Samples, config: Config) -> Planner:
     planner = config.planner(model.kind)
     variance = min(max(planner.anneal_from / len(samples), planner.anneal_to), 1.0)
     share = 1.0
+    if not config.settings.learn_metric:
+        planner = replace(planner, metric_steps=0)
+    if model.actions.continuous:
+        planner = replace(planner, **vars(planner.gradients))
     if model.actions.continuous and (most := planner.max_action_effect):
         effect = _action_effect(model, samples[:: 1 + len(samples) // 200], planner)
         share = most / effect if effect > most else 1.0
     return replace(
         planner,
-        epsilon=planner.epsilon * variance,
+        epsilon=planner.epsilon * max(variance, planner.epsilon_floor),
         action_noise=share * (planner.action_noise * variance**0.5),
         actor_step=share * (planner.actor_step * variance**planner.step_annealing),
         finite_difference=share * planner.finite_difference,
+        action_nudge=share * planner.action_nudge,
         lookahead_reach=share * planner.lookahead_reach,
     )
 

@@ -39,6 +39,12 @@ class PrototypeLayer(NamedTuple):
         squares += (embeddings * embeddings).sum(axis=1, keepdims=True)
         return 1 / squares
 
+    def gradients(self, before: Any, activations: Any, upstream: Any) -> np.ndarray:
+        """The gradient of Σ upstream × activations in the features before."""
+        pulls = -upstream * activations**2
+        own = 2 * pulls.sum(axis=1, keepdims=True) * (before @ self.projection)
+        return (own + pulls @ self.lifted[:-1].T) @ self.projection.T
+
     @staticmethod
     def distances(activations: np.ndarray) -> np.ndarray:
         """The inverse of τ."""
@@ -54,6 +60,9 @@ class FourierLayer(NamedTuple):
     def __call__(self, before: Any) -> Any:
         return before.__array_namespace__().cos(before @ self.projection)
 
+    def gradients(self, before: Any, activations: Any, upstream: Any) -> np.ndarray:
+        return -(upstream * np.sin(before @ self.projection)) @ self.projection.T
+
 
 class Features(NamedTuple):
     metric: Any  # (D, r) the model's, or the identity for a policy that imitates a log
@@ -66,6 +75,14 @@ class Features(NamedTuple):
         for layer in self.layers:
             features = xp.concat([features, layer(features)], axis=1)
         return features
+
+    def gradients(self, phi: np.ndarray, upstream: np.ndarray) -> np.ndarray:
+        """(n, r) the gradient of Σ upstream × Φ in the embedded states whose features are `phi`."""
+        for layer in reversed(self.layers):
+            width, end = len(layer.projection), upstream.shape[1]
+            own = layer.gradients(phi[:, :width], phi[:, width:end], upstream[:, width:])
+            upstream = upstream[:, :width] + own
+        return upstream[:, 1:]
 
     def with_layer(self, layer: PrototypeLayer | FourierLayer) -> Self:
         return self._replace(layers=(*self.layers, layer))

@@ -9,16 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from protorefine.config import Planner
+from protorefine.control.costates import return_gradients
+from protorefine.control.metric_learning import with_learned_metrics
 from protorefine.control.policy import Features
 from protorefine.control.rollouts import Rollouts, Starts, imagine
 from protorefine.maths.linear.least_squares import rollout_matrices, solve_ridge
 from protorefine.models.pessimism import Simulator
+from protorefine.models.world_model import WorldModel
 
-_MAX_PROBED = 1000  # Without gradients, actions are compared at this many states in a round.
+_METRIC_EVERY = 3  # rounds
+_MAX_PROBED = 1000  # Finite actions are compared at this many states in a round.
 _SETTLED = 0.1  # A round has converged if it moves values by less than this share of their spread.
 
 
 class Solved(NamedTuple):
+    features: Features
     weights: np.ndarray
     residual: float  # the root mean square of λ-return less value, in the last round
     converged: bool
@@ -35,17 +40,11 @@ def iterate_policy(
     rng: np.random.Generator,
 ) -> Solved:
     """Each round imagines `count` rollouts, evaluates the actor on them, and improves it."""
-    model, roll = simulator.model, imagine
-    # Masks need a search of the samples at each step, which JAX cannot do.
-    if model.differentiable and not model.support.restricted:
-        from protorefine.control import gradients  # JAX is slow to import.
-
-        roll = gradients.imagine_with_gradients
-    weights, states = weights.copy(), starts(count, rng)
+    (model, objective), weights, states = simulator, weights.copy(), starts(count, rng)
     matrices, memory = np.zeros((2, len(weights), len(weights))), 0.0
     for turn in range(rounds):
-        rollouts = roll(simulator, features, weights, states, config, rng)
-        continuation = rollouts.discounts / (simulator.objective.gamma or 1.0)
+        rollouts, gradients = _imagine(simulator, features, weights, states, config, rng)
+        continuation = rollouts.discounts / (objective.gamma or 1.0)
         survival = np.cumprod(np.vstack([np.ones(count), continuation]), axis=0)
         latest = rollout_matrices(
             rollouts.features, rollouts.discounts, survival[:-1], config.trace_decay, config.damping
@@ -54,77 +53,86 @@ def iterate_policy(
         gram, system = matrices = matrices + (latest - matrices) / memory
 
         # The critic: w += step × A⁻¹ Φᵀ(G - Φw), with each state weighted by its survival.
-        phi, shares = _rows(rollouts.features[:-1]), _rows(survival[:-1] / survival[:-1].sum())
-        residuals = _rows(rollouts.returns - rollouts.outputs[:-1, :, 0])
+        visited, phi, outputs = (_rows(part[:-1]) for part in rollouts[:3])
+        shares, returns = _rows(survival[:-1] / survival[:-1].sum()), _rows(rollouts.returns)
+        residuals = returns - outputs[:, 0]
         step = solve_ridge(system, phi.T @ (shares * residuals).astype(phi.dtype), config.ridge)
         weights[:, 0] += config.critic_step * step
 
-        # The actor: W += (ΦᵀΦ)⁻¹ Φᵀ(the changes that the new critic favours).
-        pace = 1 - config.step_decay * turn / rounds
-        found = _improvements(simulator, features, weights, rollouts, shares, pace, config, rng)
-        weighted = found.phi.T * found.shares.astype(found.phi.dtype)
-        if rollouts.gradients is None:
+        # The actor: W += (ΦᵀΦ)⁻¹ Φᵀ(the changes that would raise the return).
+        pace, rows = 1 - config.step_decay * turn / rounds, np.arange(len(phi))
+        if gradients is None:
+            rows = rng.choice(len(phi), min(len(phi) // 2, _MAX_PROBED), p=shares)
+            targets = _backed_up(simulator, features, weights, visited[rows], config)
+            changes = config.greedy_step * pace * (targets - outputs[rows, 1:])
+            weighted = phi[rows].T / len(rows)
             # The states drawn join the Gram matrix, or the step would overshoot at a rare one.
-            gram = (gram + weighted @ found.phi) / 2
-        moments = weighted @ found.changes.astype(found.phi.dtype)
-        weights[:, 1:] += solve_ridge(gram, moments, config.ridge)
+            gram = (gram + weighted @ phi[rows]) / 2
+        else:
+            changes = _ascent(model, outputs[:, 1:], _rows(gradients), shares, pace, config)
+            weighted = phi.T * shares.astype(phi.dtype)
+        weights[:, 1:] += solve_ridge(gram, weighted @ changes.astype(phi.dtype), config.actor_ridge)
+
+        # The metric: down the gradient of what the weights could not fit.
+        if config.metric_steps and turn % _METRIC_EVERY == 0 and turn < rounds - _METRIC_EVERY:
+            targets = np.column_stack([returns[rows], outputs[rows, 1:] + changes])
+            likely = rng.random(len(rows)) * shares.max() < shares[rows]
+            anchors = model.normaliser(np.vstack([layer.prototypes for layer in features.layers]))
+            given = visited[rows][likely], weights, targets[likely]
+            features = with_learned_metrics(features, anchors, *given, config, rng)
 
         continued = rng.random(count) < config.continued_starts * survival[-1]
         states = np.where(continued[:, None], rollouts.states[-1], starts(count, rng))
-    converged = np.sqrt(abs(step @ gram @ step)) <= _SETTLED * rollouts.returns.std()
-    return Solved(weights, float(np.sqrt(shares @ residuals**2)), bool(converged))
+    converged = np.sqrt(abs(step @ gram @ step)) <= _SETTLED * returns.std()
+    return Solved(features, weights, float(np.sqrt(shares @ residuals**2)), bool(converged))
 
 
-class _Improvements(NamedTuple):
-    phi: np.ndarray  # (n, K) at some of the rollouts' states
-    shares: np.ndarray  # (n,) their weights
-    changes: np.ndarray  # (n, columns) to the actor's outputs there
-
-
-def _improvements(
+def _imagine(
     simulator: Simulator,
     features: Features,
     weights: np.ndarray,
-    rollouts: Rollouts,
+    states: np.ndarray,
+    config: Planner,
+    rng: np.random.Generator,
+) -> tuple[Rollouts, np.ndarray | None]:
+    """Rollouts and, for continuous actions, the gradient of each λ-return in its action."""
+    continuous = simulator.model.actions.continuous
+    if continuous and simulator.model.differentiable:
+        from protorefine.control import gradients  # JAX is slow to import.
+
+        return gradients.imagine_with_gradients(simulator, features, weights, states, config, rng)
+    rollouts = imagine(simulator, features, weights, states, config, rng)
+    if not continuous:
+        return rollouts, None
+    return rollouts, return_gradients(simulator, features, weights, rollouts, config, rng)
+
+
+def _backed_up(
+    simulator: Simulator, features: Features, weights: np.ndarray, states: np.ndarray, config: Planner
+) -> np.ndarray:
+    """(n, A) each finite action's advantage, from one step of the model and then the critic."""
+    model, objective = simulator
+    rewards, ahead = simulator.backup(
+        states,
+        model.actions.around(states, 0),
+        lambda reached: (features(reached) @ weights[:, :1]).clip(objective.low, objective.high),
+    )
+    return advantages(rewards + ahead[..., 0], model.support.unsupported(states), config.soft_clip)
+
+
+def _ascent(
+    model: WorldModel,
+    actor: np.ndarray,
+    gradients: np.ndarray,
     shares: np.ndarray,
     pace: float,
     config: Planner,
-    rng: np.random.Generator,
-) -> _Improvements:
-    """Toward each finite action's advantage, or up the gradient of Q in a continuous action."""
-    (model, objective), (low, high) = simulator, simulator.model.action_limits
-    states, phi, outputs = (_rows(part[:-1]) for part in rollouts[:3])
-    actor, unsupported = outputs[:, 1:], np.array(False)
-    if rollouts.gradients is not None:
-        # The gradient in a finite action's probability is that action's value.
-        q_values = gradients = _rows(rollouts.gradients)
-    else:
-        rows = rng.choice(len(states), min(len(states) // 2, _MAX_PROBED), p=shares)
-        states, phi, actor = states[rows], phi[rows], actor[rows]
-        shares = np.full(len(rows), 1 / len(rows))
-        actions = model.actions.around(actor, config.finite_difference)
-        rewards, ahead = simulator.backup(
-            states,
-            actions,
-            lambda reached: (features(reached) @ weights[:, :1]).clip(
-                objective.low, objective.high
-            ),
-        )
-        q_values = rewards + ahead[..., 0]
-        if model.actions.continuous:
-            (up, down), (more, less) = np.split(q_values, 2, axis=1), np.split(actions, 2, axis=1)
-            gradients = (up - down) / np.maximum((more - less).sum(axis=2), 1e-9)
-        else:
-            unsupported = model.support.unsupported(states)
-
-    if not model.actions.continuous:
-        targets = advantages(q_values, unsupported, config.soft_clip)
-        return _Improvements(phi, shares, config.greedy_step * pace * (targets - actor))
-    likely = shares > 0.3 * shares.max()
+) -> np.ndarray:
+    """(n, k) steps of continuous actions up their gradients, and back from far past the limits."""
+    likely, (low, high) = shares > 0.3 * shares.max(), model.action_limits
     ascent = _normalised(gradients, likely, config.soft_clip) - config.action_decay * actor
     excess = actor - actor.clip(low - config.overshoot, high + config.overshoot)
-    changes = config.actor_step * pace * ascent - config.overshoot_pull * excess
-    return _Improvements(phi, shares, changes)
+    return config.actor_step * pace * ascent - config.overshoot_pull * excess
 
 
 def advantages(q_values: np.ndarray, unsupported: np.ndarray, soft_clip: float) -> np.ndarray:

@@ -13,18 +13,21 @@ from collections.abc import Callable
 import numpy as np
 
 from protorefine.config import Planner
-from protorefine.control.policy import Features, FourierLayer, PrototypeLayer
+from protorefine.control.costates import unit_moves
+from protorefine.control.policy import Features, FourierLayer, LinearPolicy, PrototypeLayer
 from protorefine.maths.linear.fixed_features import fourier_frequencies
 from protorefine.maths.linear.least_squares import regress
 from protorefine.maths.neighbours import spacing
-from protorefine.maths.refinement.cover import subsampled_cover
+from protorefine.maths.refinement.cover import extended_cover, subsampled_cover
 from protorefine.models.pessimism import Simulator
+from protorefine.models.world_model import WorldModel
 from protorefine.settings import Settings
 
 Outputs = Callable[[np.ndarray], np.ndarray]  # states ↦ (n, 1 + columns) of a critic and an actor
 
 _MAX_ACTIONS = 5  # Eq. 6 compares states under at most this many actions.
 _MIN_SIGNATURES, _SIGNATURES_PER_FEATURE = 300, 3
+_CARRIED = 1e-8  # The ridge with which a metric is expressed in new features.
 _PROBES = 200  # States at which the gradients of V and π are measured.
 
 
@@ -61,11 +64,40 @@ def refine(
         projection[0] -= phi.mean(axis=0) @ projection  # Squares are most exact near the origin.
         embeddings = phi @ projection
         rows = subsampled_cover(embeddings, max(count // layers, 1), config.candidates, rng)
-        centres, prototypes = embeddings[rows], model.observations(states[rows])
+        prototypes = model.observations(states[rows])
+        centres = features(model.normaliser(prototypes)) @ projection
         width = min(config.width * spacing(centres), config.max_width) or config.max_width
         layer = PrototypeLayer.around(projection, centres, width, prototypes)
         features = features.with_layer(layer)
     return features, float(layer.distances(layer(phi[some])).min(axis=1).max())
+
+
+def extend(
+    model: WorldModel,
+    previous: LinearPolicy,
+    states: np.ndarray,
+    count: int,
+    config: Planner,
+    rng: np.random.Generator,
+) -> tuple[Features, float]:
+    """As `refine`, but with the previous policy's metrics and prototypes, and new prototypes
+    wherever those fail to cover the states. Once a layer is full, its least used ones make room."""
+    assert isinstance(previous.basis, Features)
+    features, old = Features(model.metric), previous.features(model.observations(states))
+    size = max(count // len(previous.basis.layers), 1)
+    for layer, _ in zip(previous.basis.layers, previous.prototypes, strict=True):
+        phi, width = features(states), len(layer.projection)
+        projection = regress(phi, old[:, :width] @ layer.projection, _CARRIED)
+        nearest = old[:, width : width + len(layer.prototypes)].argmax(axis=1)
+        used = np.bincount(nearest, minlength=len(layer.prototypes))
+        kept = layer.prototypes[np.argsort(-used, kind="stable")[: size - int(config.renewed * size)]]
+        pool = rng.permutation(len(states))[: int(config.candidates * size)]
+        held = features(model.normaliser(kept)) @ projection
+        rows = pool[extended_cover(phi[pool] @ projection, held, size - len(kept))]
+        prototypes = np.vstack([kept, model.observations(states[rows])])
+        centres = features(model.normaliser(prototypes)) @ projection
+        features = features.with_layer(last := PrototypeLayer.around(projection, centres, 1, prototypes))
+    return features, float(last.distances(last(phi)).min(axis=1).max())
 
 
 def linear_outputs(features: Features, weights: np.ndarray) -> Outputs:
@@ -101,8 +133,7 @@ def _stretch(
     outputs: Outputs, states: np.ndarray, metric: np.ndarray, power: float, rng: np.random.Generator
 ) -> np.ndarray:
     """(r, r) lengthens the directions of the metric along which the critic or the actor changes."""
-    centred, probes = states - states.mean(axis=0), rng.choice(states, _PROBES)
-    moves = 0.1 * np.linalg.lstsq(centred @ metric, centred, rcond=1e-6)[0]
+    probes, moves = rng.choice(states, _PROBES), 0.1 * unit_moves(states, metric)
     moved = outputs(np.concatenate(probes[:, None] + moves)).reshape(len(probes), len(moves), -1)
     form = np.zeros((len(moves), len(moves)))
     for gradients in np.split(moved - outputs(probes)[:, None], [1], axis=2):

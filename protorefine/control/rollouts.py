@@ -30,7 +30,9 @@ class Starts:
         some = rng.permutation(len(samples))[:_COVERED]
         self._covering = some[euclidean_cover(self._states[some] @ model.metric, _COVER, rng)]
         self._range = self._states.min(axis=0), self._states.max(axis=0)
-        self._jittered = ~is_binary(self._states, *self._range)
+        # Between two whole numbers, or the two values of a flag, there is no state to model.
+        whole = (samples.observations[some] % 1 == 0).all(axis=0)[model.normaliser.columns]
+        self._jittered = ~(whole | is_binary(self._states, *self._range))
 
     def __call__(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """(count, D) states."""
@@ -49,9 +51,9 @@ class Rollouts(NamedTuple):
     states: Any  # (T + 1, n, D)
     features: Any  # (T + 1, n, K)
     outputs: Any  # (T + 1, n, 1 + columns) of the critic and the actor
+    actions: Any  # (T, n, k)
     discounts: Any  # (T, n) γ times the probability of continuing
     returns: Any  # (T, n) λ-returns
-    gradients: Any = None  # (T, n, k) of those returns in the actions, if the model gives them
 
 
 def imagine(
@@ -64,7 +66,7 @@ def imagine(
 ) -> Rollouts:
     def step(states: np.ndarray, outputs: np.ndarray, _: int) -> tuple[np.ndarray, ...]:
         actions = _noisy_actions(simulator.model, states, outputs, config, rng)
-        return simulator.sample(states, actions, outputs[:, 0], rng)
+        return actions, *simulator.sample(states, actions, outputs[:, 0], rng)
 
     times, objective = range(config.horizon), simulator.objective
     return roll_out(step, features, weights, states, times, objective, config.trace_decay, _scan)
@@ -82,7 +84,8 @@ def roll_out(
 ) -> Rollouts:
     """The loop and its λ-returns, on NumPy's arrays or JAX's.
 
-    `step` takes states, the policy's outputs and one of `inputs` to states, rewards and discounts.
+    `step` takes states, the policy's outputs and one of `inputs`. It gives the actions taken, and
+    then the next states, rewards and discounts.
     """
 
     def evaluated(states: Any) -> tuple[Any, Any, Any]:
@@ -90,16 +93,16 @@ def roll_out(
         return states, phi, phi @ weights
 
     def advance(now: Any, given: Any) -> Any:
-        reached, rewards, discounts = step(now[0], now[2], given)
-        return (after := evaluated(reached)), (*after, rewards, discounts)
+        actions, reached, rewards, discounts = step(now[0], now[2], given)
+        return (after := evaluated(reached)), (*after, actions, rewards, discounts)
 
     xp, first = states.__array_namespace__(), evaluated(states)
-    *later, rewards, discounts = scan(advance, first, inputs)[1]
+    *later, actions, rewards, discounts = scan(advance, first, inputs)[1]
     # Without this clip, a critic can diverge.
     next_values = later[2][..., 0].clip(objective.low, objective.high)
     returns = lambda_returns(rewards, discounts, next_values, trace_decay)
     path, phi, outputs = (xp.concat([a[None], b]) for a, b in zip(first, later, strict=True))
-    return Rollouts(path, phi, outputs, discounts, xp.stack(returns))
+    return Rollouts(path, phi, outputs, actions, discounts, xp.stack(returns))
 
 
 def visited_states(

@@ -110,8 +110,7 @@ class NoisyExplorer:
     def _planned(
         self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator
     ) -> np.ndarray:
-        # The next plan goes on from the newest actor, so its faults are those that need samples.
-        policy, depth = self._fit.newest, 0 if self._actions.continuous else self._config.lookahead
+        policy, depth = self._fit.policy, 0 if self._actions.continuous else self._config.lookahead
         return (self._fit.lookahead(policy, depth) if depth else policy).act(observations, masks)
 
     def _start(self, embeddings: np.ndarray) -> None:

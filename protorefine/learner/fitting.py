@@ -7,9 +7,11 @@ import numpy as np
 
 from protorefine.config import Config
 from protorefine.control.finite import plan_on_counts
+from protorefine.control.handover import is_worse
 from protorefine.control.plan import PlanMetrics
-from protorefine.control.planning import averaged, plan_in_model
+from protorefine.control.planning import plan_in_model
 from protorefine.control.policy import LinearPolicy
+from protorefine.control.rollouts import Starts
 from protorefine.data.samples import Layout, Samples
 from protorefine.learner.fit import Fit
 from protorefine.models.counts.model import CountModel
@@ -19,6 +21,7 @@ from protorefine.models.goals.reward import FittedGoal
 from protorefine.models.kernel.fit import fit_kernel_model
 from protorefine.models.network.availability import require_jax
 from protorefine.models.network.model import NetworkModel
+from protorefine.models.pessimism import Simulator
 from protorefine.models.world_model import Model, WorldModel
 
 _METRIC_GOALS = 4  # With goals, the metric must preserve the values for this many of them.
@@ -65,8 +68,8 @@ def fit_policy(
     config: Config,
     rng: np.random.Generator,
 ) -> tuple[Fit, PlanMetrics]:
-    """Plan in the model, starting from the newest policy of the `previous` fit."""
-    start, goal = previous.newest if previous else None, None
+    """Plan in the model, starting from the policy of the `previous` fit."""
+    start, goal = previous.policy if previous else None, None
     if isinstance(model, CountModel):
         plan, metrics = plan_on_counts(model, samples, start, config, rng)
     elif isinstance(model, GoalModel) and task:
@@ -83,22 +86,16 @@ def fit_policy(
 def average_fits(
     fit: Fit, previous: Fit, samples: Samples, n_current: int, n_new: int, rng: np.random.Generator
 ) -> Fit:
-    """With the running average of the fits' policies, since each exploits its own model's errors.
-
-    `n_current` counts the samples since the task last changed. The newest fit stands alone at
-    first and after the samples double, since earlier fits then knew too little.
-    """
-    # A policy that was kept near a log is partly the behaviour policy, and the rewards of goals
-    # can change with the environment.
-    if not isinstance(fit.model, WorldModel) or previous.offline or fit.goal:
+    """The fit, but with the previous policy if its own does worse in its model."""
+    model, config = fit.model, fit.config
+    if not isinstance(model, WorldModel) or len(samples) < config.handover.test_from:
         return fit
-    planner, count = fit.config.planner(fit.kind), max(n_current, 1)
-    share = max(planner.anneal_from / count, 2 * n_new / count, planner.newest_share)
-    if share >= 1:
-        return fit
-    policy = averaged(fit.model, fit.policy, previous.policy, share, samples, planner, rng)
-    _require_finite("its averaged weights", policy.weights)
-    return replace(fit, plan=fit.plan._replace(policy=policy), newest_weights=fit.policy.weights)
+    simulator = Simulator(model, fit.plan.objective)
+    starts = Starts(model, samples, config.planner(fit.kind), rng)
+    new, old = (each.policy.outputs_in(model) for each in (fit, previous))
+    if is_worse(simulator, new, old, starts, config.handover, rng):
+        return replace(fit, plan=fit.plan._replace(policy=previous.policy))
+    return fit
 
 
 def _next_values(fit: Fit, samples: Samples) -> np.ndarray:

@@ -62,6 +62,15 @@ def euclidean_cover(points: np.ndarray, count: int, rng: np.random.Generator) ->
     return chosen[: _traverse(columns, gaps, gaps.view(np.int32), _SAME, first, chosen, scratch)]
 
 
+def extended_cover(points: np.ndarray, held: np.ndarray, count: int) -> np.ndarray:
+    """The rows of at most `count` points, farthest first from a cover that is already `held`."""
+    squares = (points**2).sum(axis=1)[:, None] - 2 * points @ held.T + (held**2).sum(axis=1)
+    gaps = squares.min(axis=1).clip(0).astype(np.float32)
+    chosen, scratch = np.empty(min(count, len(points)), np.int64), np.empty_like(gaps[None])
+    columns = np.ascontiguousarray(points.T, np.float32)
+    return chosen[: _traverse(columns, gaps, gaps.view(np.int32), _SAME, -1, chosen, scratch)]
+
+
 def subsampled_cover(
     points: np.ndarray, count: int, candidates: float, rng: np.random.Generator
 ) -> np.ndarray:
