@@ -131,6 +131,7 @@ def adapted(model: WorldModel, samples: Samples, config: Config) -> Planner:
         action_noise=share * (planner.action_noise * variance**0.5),
         actor_step=share * (planner.actor_step * variance**planner.step_annealing),
         finite_difference=share * planner.finite_difference,
+        start_jitter=planner.start_jitter * variance,
         action_nudge=share * planner.action_nudge,
         lookahead_reach=share * planner.lookahead_reach,
     )
