@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.wrappers import FrameStackObservation
+from medians import assert_median
 from plants import Coil, Integrator, Peak
 
 from protorefine import PrototypeLSPI
@@ -70,15 +71,16 @@ def test_an_outlier_does_not_spoil_learning():
     ("what", "edit"), [("rewards", {"target": 0.5}), ("dynamics", {"gain": -0.1})]
 )
 def test_a_change_is_noticed_and_followed(saved_for, tmp_path, what, edit):
-    shares = []
-    for seed in range(3):  # about one run in eight has not caught up by then
+    def share_of_regret_left(seed):
         agent = PrototypeLSPI.load(saved_for(seed), env=(env := Integrator(**edit)))
         before = env.regret(agent)
         with pytest.warns(UserWarning, match=f"The {what} have changed: from about sample [34]"):
             agent.learn(450, reset_num_timesteps=False)
-        shares.append(env.regret(agent) / before)
-    assert np.median(shares) < 0.25
-    agent.save(tmp_path / "later")
+        agent.save(tmp_path / "later")
+        return env.regret(agent) / before
+
+    # About one run in eight has not caught up by then.
+    assert_median(share_of_regret_left, lambda share: share < 0.25)
     [finding] = PrototypeLSPI.load(tmp_path / "later").diagnose()
     assert finding.startswith(f"The {what} have changed")
 

@@ -132,12 +132,12 @@ def our_job(folder, trouble=None):
     return replace(job, task=replace(job.task, env=recipe))
 
 
-@pytest.mark.parametrize(("trouble", "code"), [("exit", 7), ("quit", 0)])
-def test_a_dead_process_costs_only_its_own_run(local, trouble, code):
-    job = our_job(local)
-    first, second = compare_workers.run_locally([our_job(local, trouble), job], 1)
-    assert first.result.error == f"Its process died, with code {code}."
-    assert second.result.final_returns == returns(local)[str(job)][1]
+def test_a_dead_process_costs_only_its_own_run(local):
+    jobs = [our_job(local, trouble) for trouble in ("exit", "quit")]
+    *dead, last = compare_workers.run_locally([*jobs, job := our_job(local)], 1)
+    errors = [f"Its process died, with code {code}." for code in (7, 0)]
+    assert [run.result.error for run in dead] == errors
+    assert last.result.final_returns == returns(local)[str(job)][1]
     assert not multiprocessing.active_children()
 
 

@@ -3,14 +3,13 @@
 import csv
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 from saved_files import FORMAT_1
 
 from protorefine import FiniteMDP
+from protorefine.cli.main import main
 from protorefine.experiments.compare import statistics, tables
 from protorefine.experiments.compare.store import RunStore
 
@@ -43,9 +42,7 @@ def test_a_model_file_opens_whole(name):
 def reported(tmp_path_factory):
     folder = tmp_path_factory.mktemp("comparison")
     shutil.copytree(COMPARISON / "runs", folder / "runs")
-    command = [sys.executable, "-m", "protorefine", "compare", "--report-only", "-o", folder]
-    ended = subprocess.run(command, capture_output=True, text=True, cwd=folder)
-    assert ended.returncode == 0, ended.stderr
+    assert main(["compare", "--report-only", "-o", str(folder)]) == 0
     return folder
 
 

@@ -5,8 +5,9 @@ import os
 import numpy as np
 from scipy import sparse
 
-# POT would otherwise spend seconds importing torch.
+# POT would otherwise spend seconds importing torch and starting JAX.
 os.environ.setdefault("POT_BACKEND_DISABLE_PYTORCH", "1")
+os.environ.setdefault("POT_BACKEND_DISABLE_JAX", "1")
 
 
 def pot_distance(first, second, costs):

@@ -1,5 +1,7 @@
 """Agents fitted to logs of small continuous tasks whose answers are known."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
@@ -87,24 +89,26 @@ def test_a_few_outliers_do_not_bend_the_dynamics(rng):
     assert np.median(np.abs(residuals)) < 0.1 * outliers.mean()
 
 
-def heteroscedastic(rng, sign):
+@cache
+def heteroscedastic(seed, sign):
     """Action 0 leads to 0.4, and action 1 to -1 or 1, whose mean is 0. A state x pays sign · x²."""
+    rng = np.random.default_rng(seed)
     before, actions = rng.uniform(-1.1, 1.1, (1000, 1)), rng.integers(2, size=1000)
     after = np.where(actions, rng.choice([-1, 1], 1000), 0.4)[:, None]
     return fitted(before, actions, sign * before[:, 0] ** 2, after)
 
 
 @pytest.mark.parametrize(("sign", "best"), [(-1, 0), (1, 1)])
-def test_a_noisy_action_is_judged_by_its_outcomes_and_not_by_their_mean(sign, best, rng):
-    def share_of_best(_):
-        choices = heteroscedastic(rng, sign).predict(np.linspace(-1, 1, 41)[:, None])[0]
+def test_a_noisy_action_is_judged_by_its_outcomes_and_not_by_their_mean(sign, best):
+    def share_of_best(seed):
+        choices = heteroscedastic(seed, sign).predict(np.linspace(-1, 1, 41)[:, None])[0]
         return np.mean(choices == best)
 
     assert_median(share_of_best, lambda share: share > 0.8)
 
 
 def test_imagined_steps_have_the_noise_of_their_own_action(rng):
-    agent = heteroscedastic(rng, -1)
+    agent = heteroscedastic(0, -1)
     safe, risky = drawn(agent, 0, rng), drawn(agent, 1, rng)
     assert np.abs(safe - 0.4).mean() < 0.1 and np.abs(np.abs(risky) - 1).mean() < 0.25
 
@@ -260,17 +264,18 @@ def test_lookahead_averages_the_returns_of_each_depth(steps, regulator):
     assert q_values[0] == pytest.approx(returns.mean(axis=1), abs=0.02)
 
 
-@pytest.mark.parametrize("lookahead", [0, 1, 6])
-def test_a_small_probability_of_a_costly_latch_is_avoided(lookahead, rng):
+def test_a_small_probability_of_a_costly_latch_is_avoided(rng, tmp_path):
     """Action 1 pays 1, and one time in five sets a latch worth -6 / 0.3: its Q is -1.8, not 0."""
     state, latched = rng.uniform(-1, 1, (1500, 2)), rng.random(1500) < 0.3
     actions = rng.integers(2, size=1500)
     moved = 0.9 * state + 0.3 * rng.normal(size=state.shape)
     after = np.c_[moved, latched | ((actions == 1) & (rng.random(1500) < 0.2))]
     rewards = np.where(latched, -6.0, actions)
-    agent = fitted(np.c_[state, latched], actions, rewards, after, gamma=0.7, lookahead=lookahead)
-    q_values = agent.q_values(np.c_[state[:200], np.zeros(200)])
-    assert q_values.argmax(axis=1).mean() < 0.2
+    fitted(np.c_[state, latched], actions, rewards, after, gamma=0.7).save(tmp_path / "agent")
+    for lookahead in (0, 1, 6):
+        agent = PrototypeLSPI.load(tmp_path / "agent", lookahead=lookahead)
+        q_values = agent.q_values(np.c_[state[:200], np.zeros(200)])
+        assert q_values.argmax(axis=1).mean() < 0.2, lookahead
 
 
 def test_values_count_on_no_forbidden_action_ahead(rng):
