@@ -2,6 +2,7 @@ import gc
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -64,3 +65,15 @@ def lasting_objects_frozen():
     yield
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture
+def short_plans(monkeypatch):
+    """Each step of planning runs, but briefly. This is for tests that do not judge the policy."""
+    from protorefine.config import Config
+
+    def shortened(config, kind):
+        return replace(planner(config, kind), rounds=(2, 2), horizon=3)
+
+    planner = Config.planner
+    monkeypatch.setattr(Config, "planner", shortened)

@@ -70,6 +70,7 @@ def test_batches_answer_as_single_observations_do(cartpole):
     assert np.array_equal(cartpole.predict(batch)[0], cartpole.q_values(batch).argmax(axis=1))
 
 
+@pytest.mark.usefixtures("short_plans")
 def test_agents_with_one_seed_agree_and_leave_the_global_generator_alone():
     before = pickle.dumps(np.random.get_state())  # noqa: NPY002
     first, second, other = (PrototypeLSPI("CartPole-v1", seed=s) for s in (1, np.int64(1), 2))
@@ -203,6 +204,7 @@ def test_a_fitted_policy_keeps_to_the_logged_action_though_it_only_loses(space):
     assert (agent.predict(seen)[0] == 1).all()
 
 
+@pytest.mark.usefixtures("short_plans")
 def test_past_its_caps_the_agent_thins_and_goes_on(tmp_path):
     agent = PrototypeLSPI("Pendulum-v1", seed=0, max_samples=100, max_states=32).learn(300)
     agent.save(tmp_path / "agent")

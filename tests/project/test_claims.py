@@ -29,7 +29,7 @@ def score(agent, env_id, **options):
         ("CartPole-v1", 250, 475),
         ("Pendulum-v1", 400, -200),
         ("MountainCarContinuous-v0", 600, 90),
-        ("protorefine/NoisyCartPole-v0", 350, 475),
+        pytest.param("protorefine/NoisyCartPole-v0", 350, 475, marks=pytest.mark.slow),
         ("protorefine/NoisyPendulum-v0", 500, -200),
         ("protorefine/RotatedNoisyPendulum-v0", 600, -200),
     ],
@@ -60,6 +60,7 @@ def test_counts_meet_the_target(env_id, steps, length, target):
     assert_median(run, lambda found: found >= target)
 
 
+@pytest.mark.slow
 def test_the_stock_family_costs_about_what_its_best_base_stock_does():
     env_id = "protorefine/Stock-v0"
 

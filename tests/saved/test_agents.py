@@ -124,6 +124,7 @@ def test_it_opens_whole_and_saving_keeps_it_so(path, tmp_path):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.usefixtures("short_plans")
 @pytest.mark.parametrize("path", RESUMED, ids=label)
 def test_it_resumes(path):
     agent = PrototypeLSPI.load(path, make(ENVS[path.stem]))

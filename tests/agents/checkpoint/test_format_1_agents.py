@@ -61,6 +61,7 @@ def test_its_model_and_estimates_are_as_they_were(name):
     assert_acts_as_it_did(agent, then)
 
 
+@pytest.mark.usefixtures("short_plans")
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "Taxi-v4"])
 def test_its_next_fit_starts_from_its_samples_counters_and_settings(name):
     agent, then = PrototypeLSPI.load(agent_path(name), name), expected_answers(name)

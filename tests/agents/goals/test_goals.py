@@ -177,6 +177,7 @@ def test_an_unusable_reward_function_is_named_and_done_without(env, cause):
     assert agent.last_fit.samples == 30
 
 
+@pytest.mark.usefixtures("short_plans")
 def test_thinning_does_not_blame_a_new_function_for_old_rewards():
     agent = PrototypeLSPI(SHORT(radius=0.1), seed=0, max_samples=150).learn(150)
     agent.set_env(SHORT(radius=1.0))

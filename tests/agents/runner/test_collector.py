@@ -18,6 +18,7 @@ from gymnasium.wrappers import (
 from protorefine import PrototypeLSPI
 from protorefine.learner.learner import Learner
 
+pytestmark = pytest.mark.usefixtures("short_plans")
 LENGTHS = (1, 2, 5)
 
 

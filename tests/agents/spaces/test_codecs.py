@@ -77,6 +77,7 @@ def test_observations_survive_flattening_alone_and_in_batches(space, count):
     assert space_from_json(json.loads(json.dumps(space_to_json(space), allow_nan=False))) == space
 
 
+@pytest.mark.usefixtures("short_plans")
 @examples(40)
 @given(
     observation_spaces,
