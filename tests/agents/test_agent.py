@@ -110,7 +110,8 @@ def test_wide_bounds_and_a_constant_channel_change_no_decision(bounds):
     moved = 0.8 * position + 0.4 * actions - 0.2
     before, after = (np.column_stack([x, np.full(200, 7)]) for x in (position, moved))
     data = Transitions(before, actions, -np.abs(moved), after, np.zeros(200, bool))
-    agent = PrototypeLSPI(observation_space=Box(*bounds, (2,)), action_space=Discrete(2), seed=0)
+    spaces = {"observation_space": Box(*bounds, (2,)), "action_space": Discrete(2)}
+    agent = PrototypeLSPI(**spaces, seed=0, gamma=0.9)
     assert agent.fit(data).predict([[-0.7, 7], [0.7, 7]])[0].tolist() == [1, 0]
 
 

@@ -266,7 +266,7 @@ def test_a_run_can_stop_at_the_target(name):
 def test_an_off_policy_baseline_relabels_goals(monkeypatch):
     recipe = EnvRecipe("protorefine/Reach-v0")
     small = {"learning_starts": 55, "batch_size": 10, "policy_kwargs": "dict(net_arch=[4])"}
-    algorithm = algorithm_on(recipe.id, "sac", **small)
+    algorithm = algorithm_on(recipe.id, "sac", buffer_size=200, **small)
     assert "with HER" in algorithm.origin and "HER" not in algorithm_on(recipe.id, "ppo").origin
     reach, shapes = type(recipe.make().unwrapped), set()
     reward = reach.compute_reward

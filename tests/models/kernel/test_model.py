@@ -1,7 +1,5 @@
 """Agents fitted to logs of small continuous tasks whose answers are known."""
 
-from functools import cache
-
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
@@ -89,26 +87,24 @@ def test_a_few_outliers_do_not_bend_the_dynamics(rng):
     assert np.median(np.abs(residuals)) < 0.1 * outliers.mean()
 
 
-@cache
-def heteroscedastic(seed, sign):
+def heteroscedastic(rng, sign):
     """Action 0 leads to 0.4, and action 1 to -1 or 1, whose mean is 0. A state x pays sign · x²."""
-    rng = np.random.default_rng(seed)
     before, actions = rng.uniform(-1.1, 1.1, (1000, 1)), rng.integers(2, size=1000)
     after = np.where(actions, rng.choice([-1, 1], 1000), 0.4)[:, None]
     return fitted(before, actions, sign * before[:, 0] ** 2, after)
 
 
 @pytest.mark.parametrize(("sign", "best"), [(-1, 0), (1, 1)])
-def test_a_noisy_action_is_judged_by_its_outcomes_and_not_by_their_mean(sign, best):
-    def share_of_best(seed):
-        choices = heteroscedastic(seed, sign).predict(np.linspace(-1, 1, 41)[:, None])[0]
+def test_a_noisy_action_is_judged_by_its_outcomes_and_not_by_their_mean(sign, best, rng):
+    def share_of_best(_):
+        choices = heteroscedastic(rng, sign).predict(np.linspace(-1, 1, 41)[:, None])[0]
         return np.mean(choices == best)
 
     assert_median(share_of_best, lambda share: share > 0.8)
 
 
 def test_imagined_steps_have_the_noise_of_their_own_action(rng):
-    agent = heteroscedastic(0, -1)
+    agent = heteroscedastic(rng, -1)
     safe, risky = drawn(agent, 0, rng), drawn(agent, 1, rng)
     assert np.abs(safe - 0.4).mean() < 0.1 and np.abs(np.abs(risky) - 1).mean() < 0.25
 
