@@ -260,17 +260,18 @@ def test_lookahead_averages_the_returns_of_each_depth(steps, regulator):
     assert q_values[0] == pytest.approx(returns.mean(axis=1), abs=0.02)
 
 
-@pytest.mark.parametrize("lookahead", [0, 1, 6])
-def test_a_small_probability_of_a_costly_latch_is_avoided(lookahead, rng):
+def test_a_small_probability_of_a_costly_latch_is_avoided(rng, tmp_path):
     """Action 1 pays 1, and one time in five sets a latch worth -6 / 0.3: its Q is -1.8, not 0."""
     state, latched = rng.uniform(-1, 1, (1500, 2)), rng.random(1500) < 0.3
     actions = rng.integers(2, size=1500)
     moved = 0.9 * state + 0.3 * rng.normal(size=state.shape)
     after = np.c_[moved, latched | ((actions == 1) & (rng.random(1500) < 0.2))]
     rewards = np.where(latched, -6.0, actions)
-    agent = fitted(np.c_[state, latched], actions, rewards, after, gamma=0.7, lookahead=lookahead)
-    q_values = agent.q_values(np.c_[state[:200], np.zeros(200)])
-    assert q_values.argmax(axis=1).mean() < 0.2
+    fitted(np.c_[state, latched], actions, rewards, after, gamma=0.7).save(tmp_path / "agent")
+    for lookahead in (0, 1, 6):
+        agent = PrototypeLSPI.load(tmp_path / "agent", lookahead=lookahead)
+        q_values = agent.q_values(np.c_[state[:200], np.zeros(200)])
+        assert q_values.argmax(axis=1).mean() < 0.2, lookahead
 
 
 def test_values_count_on_no_forbidden_action_ahead(rng):
