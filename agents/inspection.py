@@ -10,7 +10,9 @@ from protorefine.agents.spaces.actions import ActionCodec
 from protorefine.models.actions import sampled_limits
 
 if TYPE_CHECKING:
+    from protorefine.learner.fit import Controller
     from protorefine.learner.learner import Learner
+    from protorefine.learner.memory import Memory
 
 _SHOWN = 8  # A message lists at most this many actions.
 
@@ -31,7 +33,8 @@ def q_values(
     """As `Controller.q_values`, and 0 before the first fit."""
     if learner.controller is None:
         return np.zeros((len(observations), len(learner.actions) if actions is None else 1))
-    return learner.controller.q_values(observations, actions, learner.config.settings.lookahead)
+    wide, lookahead = learner.memory.recall(observations), learner.config.settings.lookahead
+    return learner.controller.q_values(wide, actions, lookahead)
 
 
 def policy_value(
@@ -40,14 +43,16 @@ def policy_value(
     act: Callable[[np.ndarray], np.ndarray],
     observations: np.ndarray,
 ) -> np.ndarray:
-    """As `Controller.value_of`, with a refusal in the user's terms."""
+    """As `Controller.value_of`, with a refusal in the user's terms. `act` reads wide rows."""
     from protorefine.control import coverage  # This imports Numba.
 
     assert learner.controller is not None
     actions, continuous = learner.buffer.samples.actions, learner.actions.continuous
     try:
         return learner.controller.value_of(
-            act, observations, sampled_limits(actions) if continuous else None
+            act,
+            learner.memory.recall(observations),
+            sampled_limits(actions) if continuous else None,
         )
     except coverage.NotCovered as refusal:
         gaps = refusal.gaps
@@ -77,17 +82,23 @@ def explain(learner: "Learner", observation: np.ndarray) -> Explanation:
     values = q_values(learner, observation[None])[0]
     if (controller := learner.controller) is None:
         return Explanation(values, [], np.zeros(0), 1.0)
+    memory = learner.memory
+    observation = memory.recall(observation[None])[0]
     prototypes, distances = controller.nearest_prototypes(observation)
-    order, samples = np.argsort(distances), learner.buffer.samples
+    order, samples = np.argsort(distances), memory.widened(learner.buffer).samples
     # A prototype may be an imagined state, and the nearest real one is easier to read.
     seen = np.vstack([samples.observations, samples.next_observations])
     rows = nearest(build_index(controller.embed(seen)), controller.embed(prototypes[order]), 1)[0]
-    real = list(seen[rows[:, 0]])
+    real = list(memory.own(seen[rows[:, 0]]))
     return Explanation(values, real, distances[order], controller.novelty(observation))
 
 
-def no_features(observations: np.ndarray) -> np.ndarray:
-    return np.zeros((len(observations), 0))
+def features(
+    controller: "Controller | None", memory: "Memory", observations: np.ndarray
+) -> np.ndarray:
+    if controller is None:
+        return np.zeros((len(observations), 0))
+    return controller.features(memory.recall(observations))
 
 
 def _shown(acting: ActionCodec, actions: np.ndarray) -> str:

@@ -1,16 +1,19 @@
 """The agent's result, as users get it."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from protorefine.agents import inspection
 from protorefine.agents.spaces.actions import ActionCodec
 from protorefine.agents.spaces.observations import ObservationCodec
-from protorefine.agents.spaces.policies import ObservationFunction, predicted
+from protorefine.agents.spaces.policies import ObservationFunction, Predictor
 from protorefine.files import PathLike
 
 if TYPE_CHECKING:
     from protorefine.learner.fit import Fit
+    from protorefine.learner.memory import Memory
 
 
 class LinearPolicy:
@@ -19,15 +22,23 @@ class LinearPolicy:
     def __init__(self, fit: "Fit", observing: ObservationCodec, acting: ActionCodec) -> None:
         self._linear, self._observing, self._acting = fit.policy, observing, acting
         self._fit = fit  # Its model evaluates the policy when the values are first read.
+        self._memory, self._predictor = fit.memory, Predictor(observing, acting)
+
+    @property
+    def memory_length(self) -> int:
+        """The past steps that `state` carries."""
+        return self._memory.length
 
     def features(self, observation: Any) -> np.ndarray:
         """(K,) or (batch, K). The last ones are those of `prototypes`, layer by layer."""
-        return ObservationFunction(self._observing, self._linear.features)(observation)
+        features = partial(inspection.features, self._fit, self._memory)
+        return ObservationFunction(self._observing, features)(observation)
 
     @property
     def prototypes(self) -> list[Any]:
         """For each layer, its prototypes as a batch of observations."""
-        return [self._observing.decode(layer.copy()) for layer in self._linear.prototypes]
+        own = self._memory.own
+        return [self._observing.decode(own(layer).copy()) for layer in self._linear.prototypes]
 
     @property
     def value_weights(self) -> np.ndarray:
@@ -50,7 +61,11 @@ class LinearPolicy:
     ) -> tuple[Any, Any]:
         """As the agent's `predict` with `lookahead=0`."""
         act = self._linear.act
-        return predicted(self._observing, self._acting, act, observation, action_masks), state
+        return self._predictor(act, self._memory, observation, state, episode_start, action_masks)
+
+    def _reads(self, memory: "Memory") -> bool:
+        """Whether that memory's windows are those that this policy reads."""
+        return np.array_equal(self._memory.depths, memory.depths)
 
     def export(self, path: PathLike, *, action_masks: bool = False) -> None:
         """Write a file that gives `predict`'s actions without this package.
@@ -64,4 +79,4 @@ class LinearPolicy:
         # Imported here, as it brings Numba and SciPy, which `import protorefine` leaves for later.
         from protorefine.agents.export.files import write_policy
 
-        write_policy(path, self._linear, self._observing, self._acting, action_masks)
+        write_policy(path, self._linear, self._memory, self._observing, self._acting, action_masks)

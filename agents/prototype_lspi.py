@@ -30,7 +30,7 @@ from protorefine.agents.runner.sources import source_for
 from protorefine.agents.runner.views import SingleView, vector_view
 from protorefine.agents.spaces.actions import action_codec, flat_layout
 from protorefine.agents.spaces.observations import ObservationCodec
-from protorefine.agents.spaces.policies import ObservationFunction, flat_policy, predicted
+from protorefine.agents.spaces.policies import ObservationFunction, Predictor, flat_policy
 from protorefine.agents.spaces.transitions import to_samples, to_transitions
 from protorefine.config import Config
 from protorefine.data.samples import Layout, Samples
@@ -67,7 +67,7 @@ class PrototypeLSPI:
         verbose: From 1, print what is logged.
         use_masks: Obey the environment's `info["action_mask"]` or `action_masks()`.
         **settings: gamma, basis, learn_metric, n_prototypes, max_samples, max_states, model,
-            lookahead; and, for benchmarks, any tuned number of `Config` by its dotted name.
+            lookahead, memory; and, for benchmarks, any tuned number of `Config` by its dotted name.
     """
 
     def __init__(
@@ -113,7 +113,9 @@ class PrototypeLSPI:
         self._observing = ObservationCodec(observation_space)
         self._acting = action_codec(action_space)
         self._layout = flat_layout(self._observing, self._acting)
+        self._predictor = Predictor(self._observing, self._acting)
         _check_basis(config.settings, self._layout)
+        _check_memory(config.settings, self._layout)
         self._learner = _new_learner(ReplayBuffer(self._layout), config, _generator(self.seed))
         if env is not None:
             self.set_env(env)
@@ -236,14 +238,15 @@ class PrototypeLSPI:
         deterministic: bool = True,
         action_masks: Any = None,
     ) -> tuple[Any, Any]:
-        """The greedy action for one observation or for each of a batch, and `state` unchanged.
+        """The greedy action for one observation or for each of a batch, and the next `state`.
 
-        The policy has no memory and no randomness: `episode_start` and `deterministic` are taken
-        for SB3's sake. `action_masks` is True where an action is allowed.
+        As with SB3's recurrent policies, pass that state to the next call. An episode starts where
+        `episode_start` is True, or everywhere if `state` is None. It stays None while
+        `memory_length` is 0. The policy has no randomness, so `deterministic` changes nothing.
+        `action_masks` is True where an action is allowed.
         """
-        return predicted(
-            self._observing, self._acting, self._learner.act, observation, action_masks
-        ), state
+        act, memory = self._learner.act, self._learner.memory
+        return self._predictor(act, memory, observation, state, episode_start, action_masks)
 
     def linear_policy(self) -> LinearPolicy:
         """The features, prototypes and weights that act, as a policy that needs no model."""
@@ -287,8 +290,7 @@ class PrototypeLSPI:
 
     def feature_map(self) -> Callable[[Any], np.ndarray]:
         """A copy of `features` that later learning leaves as it is."""
-        controller = self._learner.controller
-        features = controller.features if controller else inspection.no_features
+        features = partial(inspection.features, self._learner.controller, self._learner.memory)
         return ObservationFunction(self._observing, features)
 
     def explain(self, observation: Any) -> Explanation:
@@ -318,7 +320,7 @@ class PrototypeLSPI:
             ValueError: If the policy leaves the states and actions that the samples cover.
         """
         samples = self._samples("policy_value")
-        act = flat_policy(policy, self._observing, self._acting)
+        stateless = flat_policy(policy, self._observing, self._acting)
         if observation is None and not samples.starts.any():
             raise ValueError("No episode starts among the samples; give the observations to value.")
         with fitting_threads():
@@ -326,6 +328,15 @@ class PrototypeLSPI:
                 self._learner.update()
             if self._learner.controller is None:
                 raise ValueError("policy_value needs a fit, and none has succeeded.")
+            memory = self._learner.memory
+
+            def act(wide: np.ndarray) -> np.ndarray:
+                if memory.length and policy is self:
+                    return self._learner.act(wide, None)
+                if memory.length and isinstance(policy, LinearPolicy) and policy._reads(memory):
+                    return policy._linear.act(wide, None)
+                return stateless(memory.own(wide))
+
             value = partial(inspection.policy_value, self._learner, self._acting, act)
             if observation is None:
                 return value(samples.observations[samples.starts])
@@ -358,6 +369,13 @@ class PrototypeLSPI:
     def model_kind(self) -> str | None:
         """The model in use: "counts", "kernel" or "network". None before the first fit."""
         return self._learner.controller.kind if self._learner.controller else None
+
+    @property
+    def memory_length(self) -> int:
+        """The past steps that the policy reads. Before the first fit, the number asked for."""
+        if self._learner.controller is None and isinstance(asked := self.settings.memory, int):
+            return asked
+        return self._learner.memory.length
 
     @property
     def last_fit(self) -> "FitReport | None":
@@ -427,6 +445,7 @@ class PrototypeLSPI:
         config = Config.from_mapping(settings | changes, _OPTIONS)
         if changes.keys() & {"basis", "model"}:  # A basis that a file names is never refused.
             _check_basis(config.settings, agent._layout)
+        _check_memory(config.settings, agent._layout)
         agent._learner, agent.num_timesteps = learner, saved.num_timesteps
         agent._episodes.extend(saved.episodes)
         if options.get("seed") is None:
@@ -531,6 +550,23 @@ def _check_basis(settings: Settings, layout: Layout) -> None:
         raise ValueError(
             f"basis={settings.basis!r} exists only where states are counted. On continuous states, "
             "use 'refined', or 'rbf' for radial basis functions."
+        )
+
+
+def _check_memory(settings: Settings, layout: Layout) -> None:
+    if isinstance(length := settings.memory, str) or not length:
+        return
+    from protorefine.learner.memory import MAX_WINDOW, Signals  # This imports Numba.
+
+    if (width := length * len(Signals.of(layout).columns)) > MAX_WINDOW:
+        raise ValueError(
+            f"memory={length} would add {width:,} values to each observation, and the limit is "
+            f"{MAX_WINDOW}. Give fewer steps, or 'auto', which keeps only the values that help."
+        )
+    if layout.action_dims and (settings.model == "counts" or settings.basis in COUNT_BASES):
+        raise ValueError(
+            f"memory={length} cannot be counted, since past Box actions do not repeat. Give "
+            "memory=0, or leave model and basis at their defaults."
         )
 
 

@@ -261,6 +261,24 @@ class Selection:
 
 
 @dataclass(frozen=True)
+class Windows:
+    """The window of past steps that `memory="auto"` chooses by held-out error."""
+
+    growth: float = 1.5  # It is chosen again when the steps have grown by this factor.
+    longest: int = 12
+    horizon: int = 4  # Of the forecasts. Over longer ones, the actions to come explain too much.
+    rows_per_regressor: int = 4  # With fewer, held-out errors are mostly sampling noise.
+    # A window is taken if it divides some error by this. With all state in sight, a model's
+    # imperfection lets it divide by up to about 2, and with a dead time by 10 to 200.
+    gain: float = 4.0
+    gain_to_keep: float = 1.2  # A good policy's actions show what is hidden, so the gain shrinks.
+    gain_to_change: float = 1.5  # Another window must win by this, as the fit then starts afresh.
+    error_floor: float = 0.005  # A smaller share of the variance hardly matters to control.
+    value_cost: float = 0.05  # Each value in the window must lower the log error by this.
+    stretch: int = 16  # Thinning drops stretches of this many windows' length.
+
+
+@dataclass(frozen=True)
 class Changes:
     """Change-point detection on the model's errors."""
 
@@ -349,6 +367,7 @@ class Config:
     kernel: Kernel = Kernel()
     network: Network = Network()
     selection: Selection = Selection()
+    memory: Windows = Windows()
     novelty: Novelty = Novelty()
     changes: Changes = Changes()
     goals: Goals = Goals()

@@ -34,6 +34,7 @@ class Settings:
     max_states: int = _setting(4000, "most states of the estimated model", 16, 200_000)
     model: str = _setting("auto", f"kind of model to estimate: {', '.join(MODELS)}")
     lookahead: int | None = _setting(None, "steps that predict imagines ahead", 0, 100)
+    memory: int | str = _setting("auto", "past steps that the policy reads, or auto", 0, 32)
 
     def __post_init__(self) -> None:
         gamma = self.gamma
@@ -47,14 +48,16 @@ class Settings:
         for setting in fields(self):
             value = getattr(self, setting.name)
             least, most = setting.metadata["least"], setting.metadata["most"]
-            if value is None and setting.default is None:
+            word = f"{setting.default!r} or " if most and isinstance(setting.default, str) else ""
+            if (value is None and setting.default is None) or (word and str(value) == "auto"):
                 continue
             if isinstance(value, float) and value.is_integer() and most:  # as in 1e5
                 value = int(value)
             whole = isinstance(value, Integral) and not isinstance(value, bool)
             if most and not (whole and least <= int(value) <= most):
                 raise ValueError(
-                    f"{setting.name} must be a whole number from {least} to {most}, not {value!r}."
+                    f"{setting.name} must be {word}a whole number from {least} to {most}, "
+                    f"not {value!r}."
                 )
             # Plain Python values, so that NumPy scalars survive JSON.
             object.__setattr__(

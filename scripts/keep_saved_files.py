@@ -39,6 +39,7 @@ def planned_values(agent: PrototypeLSPI, observations: Any) -> np.ndarray:
     if (fit := agent._learner.state.fit) is None:
         return agent.q_values(observations)
     rows, depth = agent._observing.encode(observations)[0], agent.settings.lookahead
+    rows = fit.memory.recall(rows)
     if fit.kind == "counts":
         return fit.policy.outputs(rows)[:, 1:]
     if depth := max(fit.plan.lookahead if depth is None else depth, fit.policy.actions.continuous):

@@ -37,6 +37,18 @@ class Integrator(gym.Env):
         return self.x, -abs(self.x[0] - self.target), False, False, {}
 
 
+class Late(Integrator):
+    """The same motion, with each action arriving two steps late."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        self.pending = [0.0, 0.0]
+        return super().reset(seed=seed)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        self.pending.append(action)
+        return super().step(self.pending.pop(0))
+
+
 class Slider(Integrator):
     """The same motion with a goal. Each step costs 1 until the goal is within 0.1."""
 
@@ -103,6 +115,7 @@ ENVS: dict[str, Callable[[], gym.Env]] = {
     "integrator": lambda: TimeLimit(Integrator(), 30),
     "moved": lambda: TimeLimit(Integrator(target=0.5), 30),
     "reversed": lambda: TimeLimit(Integrator(gain=-0.1), 30),
+    "late": lambda: TimeLimit(Late(), 30),
     "slider": lambda: TimeLimit(Slider(), 20),
     "room": lambda: TimeLimit(Room(), 30),
     "ring": lambda: TimeLimit(Ring(), 30),
@@ -168,6 +181,7 @@ RUNS: dict[str, tuple[str, Callable[[], PrototypeLSPI]]] = {
         "integrator",
         lambda: learned("integrator", 150, basis="rbf", learn_metric=False, lookahead=2),
     ),
+    "kernel_memory": ("late", lambda: learned("late", 200)),
     "kernel_goal": ("slider", lambda: learned("slider", 150)),
     "kernel_log": ("integrator", lambda: from_log("integrator", _slow)),
     "kernel_log_finite": ("CartPole-v1", lambda: from_log("CartPole-v1", _lean)),

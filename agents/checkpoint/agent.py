@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 _LEARNER = "learner/"  # Formats 1 and 2 put this before the names of the learner's arrays.
 # Of each format. A setting added later takes its default in older files.
 _SETTINGS = {1: {"gamma", "basis", "learn_metric", "n_prototypes", "max_samples", "max_states"}}
-_SETTINGS[2] = _SETTINGS[3] = _SETTINGS[1] | {"model", "lookahead"}
+_SETTINGS[2] = _SETTINGS[1] | {"model", "lookahead"}
+_SETTINGS[3] = _SETTINGS[2] | {"memory"}
 _PLAIN_FIELDS: dict[str, Any] = {
     "seed": int | None,
     "seed_spent": bool,

@@ -15,6 +15,7 @@ from protorefine.agents.checkpoint import model_cache
 from protorefine.agents.checkpoint.schema import (
     Array,
     Arrays,
+    Given,
     OneOf,
     Record,
     Series,
@@ -34,6 +35,7 @@ from protorefine.learner.buffer import ReplayBuffer
 from protorefine.learner.changes import DIFFERENCES, Regimes
 from protorefine.learner.fit import Fit
 from protorefine.learner.learner import Learner
+from protorefine.learner.memory import NO_MEMORY, Memory, Signals
 from protorefine.learner.reestimation import reestimate_model
 from protorefine.learner.report import FitReport, LogReport
 from protorefine.learner.selection import Selection
@@ -46,7 +48,14 @@ from protorefine.models.pessimism import Objective
 
 _NOT_FINITE = "nan", "inf", "-inf"
 FROM_FORMAT_2 = "policy_from_format_2"  # Present only until such a policy's next fit.
-_COUNTERS = "samples_added", "fitted_at", "regime_from", "forgotten_at", "models_compared_at"
+_COUNTERS = (
+    "samples_added",
+    "fitted_at",
+    "regime_from",
+    "forgotten_at",
+    "models_compared_at",
+    "memory_chosen_at",
+)
 _OTHERS = (
     "segments",
     "changes",
@@ -77,6 +86,17 @@ _SAMPLES = Record(
     next_masks=Array("bool n m"),
     steps=Array("int n", lambda steps, _: np.diff(steps, prepend=-1) > 0),
     from_log=Array("bool n"),
+    previous=Array("int n", lambda steps, _: steps >= -1),
+)
+# With a memory, d in all that follows is the size of an observation and its window of W values.
+_MEMORY = OneOf(
+    lambda _: "window",
+    window=Record(
+        Memory,
+        layout=Given("layout"),
+        depths=between("int signals", 0, 100),
+        prior=Array("float 1+observed W"),
+    ),
 )
 _INPUTS = Record(
     Normaliser,
@@ -171,6 +191,7 @@ def write(learner: Learner) -> tuple[dict[str, Any], Arrays]:
         "changes": regimes.history,
         "model_kind": state.selection.kind,
         "models_compared_at": state.selection.compared_at,
+        "memory_chosen_at": state.memory_chosen_at,
         "counts_excluded": state.selection.counts_excluded,
         "random_state": learner.rng.bit_generator.state,
         "last_fit": learner.report and _plain(asdict(learner.report)),
@@ -184,7 +205,8 @@ def write(learner: Learner) -> tuple[dict[str, Any], Arrays]:
         policy = _policy_parts(fit.policy)
         planning = fit.plan.lookahead, fit.plan.reach, *fit.plan.objective[1:], fit.goal
     return record, {
-        **_SAMPLES.write("samples", (*samples, buffer.steps, buffer.offline)),
+        **_SAMPLES.write("samples", (*samples, buffer.steps, buffer.offline, buffer.previous)),
+        **_MEMORY.write("memory", state.memory if state.memory.length else None),
         **_POLICY.write("policy", policy),
         **_PLANNING.write("planning", planning),
         **model_cache.write(fit),
@@ -196,7 +218,9 @@ def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays)
     for name in _COUNTERS:
         if type(record[name]) is not int or record[name] < 0:
             raise ValueError(f"its {name} is {record[name]!r:.40}")
-    added, fitted_at, regime_from, forgotten_at, compared_at = (record[name] for name in _COUNTERS)
+    added, fitted_at, regime_from, forgotten_at, compared_at, chosen_at = (
+        record[name] for name in _COUNTERS
+    )
     starts, differs = zip(*((int(step), what) for step, what in record["segments"]), strict=True)
     rising = starts[0] == 0 and (np.diff(starts, append=added) >= 0).all()
     if max(fitted_at, regime_from) > added or not rising or not set(differs) <= set(DIFFERENCES):
@@ -207,14 +231,20 @@ def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays)
     grid = Actions(layout).grid
     sizes: Sizes = {"d": len(layout.low), "A": len(grid), "k": grid.shape[1]}
     sizes["columns"] = layout.action_dims or layout.n_actions
-    parts = _grouped(arrays, "samples", "policy", "planning", "cache")
-    *columns, steps, from_log = read_all(_SAMPLES, "samples", parts["samples"], sizes)
+    parts = _grouped(arrays, "samples", "memory", "policy", "planning", "cache")
+    *columns, steps, from_log, previous = read_all(_SAMPLES, "samples", parts["samples"], sizes)
     samples = Samples(*columns)
     require("samples/masks", samples.masks.shape[1] in (0, layout.n_actions))
     require("samples/actions", not layout.n_actions or np.isin(samples.actions, grid).all())
     require("samples/steps", (steps < added).all())
+    require("samples/previous", (previous < steps).all())
 
-    buffer, rng = ReplayBuffer.of(layout, samples, steps, from_log, added), np.random.default_rng()
+    buffer = ReplayBuffer.of(layout, samples, steps, from_log, previous, added)
+    signals, rng = Signals.of(layout), np.random.default_rng()
+    known = {"signals": len(signals.columns), "observed": signals.observed}
+    if memory := read_all(_MEMORY, "memory", parts["memory"], known, layout=layout):
+        require("memory", memory.depths.sum() == memory.prior.shape[1])
+        layout, sizes["d"] = memory.wide_layout, len(memory.wide_layout.low)
     rng.bit_generator.state = record["random_state"]
     learner = Learner(buffer, config, rng)
     learner.report = _report(record["last_fit"])
@@ -224,6 +254,7 @@ def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays)
     policy = read_all(_POLICY, "policy", parts["policy"], sizes, layout=layout, config=config)
     planning, fit = read_all(_PLANNING, "planning", parts["planning"], sizes), None
     require("planning", (planning is not None) == isinstance(policy, tuple))
+    require("memory", memory is None or (planning is not None and planning[-1] is None))
     require("policy", (policy is None) == (learner.report is None))
     if planning is None:
         learner.loaded = policy
@@ -239,15 +270,17 @@ def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays)
         if record["cache_version"] == model_cache.VERSION:
             model, newest = model_cache.read(parts["cache"], sizes, layout, plan, goal, config)
             require("cache", model is None or model.kind == kind)
-        fitted = buffer.taken(slice(buffer.row(fitted_at) or None))
+        fitted, memory = buffer.taken(slice(buffer.row(fitted_at) or None)), memory or NO_MEMORY
         source = model or functools.partial(
-            reestimate_model, kind, plan, goal, fitted, regimes, config
+            reestimate_model, kind, plan, goal, fitted, memory, regimes, config
         )
         offline = bool(learner.report and learner.report.log)
-        fit = Fit(kind, plan, source, goal, config, newest, offline, FROM_FORMAT_2 in record)
+        fit = Fit(
+            kind, plan, source, goal, config, newest, offline, FROM_FORMAT_2 in record, memory
+        )
         learner.set_task(goal and goal.task)
     selection = Selection(kind, compared_at, bool(record["counts_excluded"]))
-    learner.state = State(fit, fitted_at, selection, regimes)
+    learner.state = State(fit, fitted_at, selection, regimes, chosen_at)
     return learner
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from protorefine.agents.checkpoint.schema import (
     indices,
 )
 from protorefine.agents.checkpoint.upgrade import spaces_of
-from protorefine.data.samples import Layout
+from protorefine.data.paths import preceding
+from protorefine.data.samples import Layout, Samples
 from protorefine.models.normaliser import Normaliser
 
 _INPUTS = "column", "label", "mean", "scale", "low", "high", "floor", "ceiling", "example"
@@ -115,8 +117,11 @@ def _from_progress(
         found |= _from_counts(layout, old) if kind == "counts" else _from_continuous(kind, old)
     found["samples/steps"] = np.arange(seen - count, seen)
     found["samples/from_log"] = np.arange(count) * seen < progress["logged"] * count
+    found["samples/previous"] = _previous_steps(layout, found, seen)
+    found |= _none("memory")
     record = {
         "samples_added": seen,
+        "memory_chosen_at": 0,
         "fitted_at": progress["fitted"],
         "changes": history["changes"],
         "forgotten_at": 0,
@@ -133,6 +138,20 @@ def _from_progress(
     segments = [(0, "dynamics"), (dynamics_from, "rewards"), (record["regime_from"], "")]
     record["segments"] = list(dict(segments).items())  # This drops the empty ones.
     return record, found
+
+
+def _previous_steps(layout: Layout, arrays: Arrays, seen: int) -> np.ndarray:
+    """A sample is taken to follow the one that led to its observation.
+
+    If samples were thinned away, whole numbers also meet by chance, so none are joined.
+    """
+    table = {name: Array("bool n") for name in ("terminated", "truncated", "starts")}
+    table |= {name: Array("float n d") for name in ("observations", "next_observations")}
+    reading = Reading(dict(arrays), {"n": (count := len(arrays["samples/rewards"]))}, {})
+    for name, entry in table.items():
+        entry.read(f"samples/{name}", reading)
+    rows = preceding(Samples(*(arrays[f"samples/{field.name}"] for field in fields(Samples))))
+    return np.where((rows < 0) | (layout.discrete and count < seen), -1, seen - count + rows)
 
 
 def _check_policy(kind: str, old: Arrays, sizes: Sizes) -> None:

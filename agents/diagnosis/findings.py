@@ -26,14 +26,15 @@ def findings(
         ended = samples.terminated | samples.truncated
         told = [success for success in successes if success is not None]
         successes = told or arrivals(samples)[ended].tolist()
+    wide = learner.memory.widened(learner.buffer).samples  # as the policy reads them
     with fitting_threads():
         found = [
             outlier and outlier.sentence(f"index {outlier.row} of the transitions"),
             *learner.state.regimes.messages,
             learner.goal_problem,
             None if goals else constant_reward(samples),  # other goals would have paid
-            policy and ending_pays(samples, gamma, counted, successes, fit),
-            fit and hidden_state(fit.model, learner.state.regimes.current(learner.buffer), labels),
-            policy and broken_promise(policy, samples, gamma),
+            policy and ending_pays(wide, gamma, counted, successes, fit),
+            hidden_state(learner),
+            policy and broken_promise(policy, wide, gamma),
         ]
     return [sentence for sentence in found if sentence]

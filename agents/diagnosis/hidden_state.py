@@ -1,53 +1,52 @@
-"""Detect partial observability: in a Markov task, the previous step cannot improve prediction."""
+"""Detect partial observability where the agent cannot answer it with a memory of its own choice."""
 
-from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from protorefine.data.paths import following, observation_keys
+from protorefine.data.paths import observation_keys
 from protorefine.data.samples import Samples
-from protorefine.maths.neighbours import build_index, nearest
-from protorefine.models.counts.model import CountModel
-from protorefine.models.world_model import Model
+from protorefine.learner.buffer import ReplayBuffer
+from protorefine.learner.memory_choice import helpful_depths
+from protorefine.learner.training_data import prepared
 
-_FEWEST, _MOST, _MOST_COUNTED = 200, 1500, 10_000  # pairs of steps
-_MIN_UNEXPLAINED = 0.1  # fraction of a change's variance that must be unpredicted
-_MIN_EXPLAINED = 0.5  # fraction of that remainder that the previous step must explain
-_ROWS_PER_REGRESSOR = 5
-_FOLDS = 5
-_MIN_TIME_GAP = 30  # neighbours within this many steps count as the same trajectory
+if TYPE_CHECKING:
+    from protorefine.learner.learner import Learner
+
+_FEWEST, _MOST = 200, 10_000  # pairs of steps
+_MIN_EXPLAINED = 0.5  # The step before must explain this share of the outcomes' disagreement.
 _MOST_REWARDS = 20  # with more values than this, no two rewards are expected to be equal
 
 
-def hidden_state(model: Model, samples: Samples, labels: Sequence[str]) -> str | None:
-    latest = samples[-(_MOST_COUNTED if isinstance(model, CountModel) else _MOST) :]
-    successors = following(latest)
-    earlier = np.flatnonzero(successors >= 0)
-    if len(earlier) < _FEWEST:
+def hidden_state(learner: "Learner") -> str | None:
+    fit, config = learner.state.fit, learner.config
+    if fit is None or fit.memory.length:
         return None
-    remedy = (
-        "Add what is missing, such as a velocity, or stack frames with "
-        "gymnasium.wrappers.FrameStackObservation."
+    buffer = learner.buffer.taken(learner.state.regimes.is_current(learner.buffer.steps))
+    if fit.kind == "counts":
+        return _among_counts(buffer.taken(slice(-_MOST, None)))
+    if not len(buffer) or (config.settings.memory == "auto" and not fit.goal):
+        return None
+    length = helpful_depths(prepared(buffer, None), fit.memory.depths, config.memory).max(initial=0)
+    if not length:
+        return None
+    remedy = f"memory={length}, which gives up learning from other goals"
+    return (
+        f"The observation hides state: a memory of {length} step{'s' * int(length > 1)} would "
+        f"predict it far better. Give {remedy if fit.goal else 'memory=' + repr('auto')}."
     )
-    if isinstance(model, CountModel):
-        what, share = (
-            "what happens next",
-            _explained_by_counts(latest[earlier], latest[successors[earlier]]),
-        )
-    else:
-        by_action, shares = _explained_by_regression(model, latest, earlier, successors[earlier])
-        worst = shares.argmax()
-        what, share = labels[worst], shares[worst]
-        if by_action[worst] > 0.9 * share:
-            remedy = (
-                "Actions work with a delay: add the last one to the observation, besides any "
-                "frames that you stack."
-            )
-    if share < _MIN_EXPLAINED:
+
+
+def _among_counts(buffer: ReplayBuffer) -> str | None:
+    samples, previous = buffer.samples, buffer.previous_rows()
+    if len(later := np.flatnonzero(previous >= 0)) < _FEWEST:
+        return None
+    if (share := _explained_by_counts(samples[previous[later]], samples[later])) < _MIN_EXPLAINED:
         return None
     return (
         f"The observation hides state: knowing the step before removes {share:.0%} of the error "
-        f"in predicting {what}. {remedy}"
+        "in predicting what happens next. Add what is missing, or give memory=1: where states are "
+        "counted, the agent takes no memory by itself."
     )
 
 
@@ -78,60 +77,3 @@ def _disagreement(contexts: np.ndarray, outcomes: np.ndarray) -> tuple[np.ndarra
     both = _numbered(contexts, outcomes)
     others, agreeing = np.bincount(contexts)[contexts] - 1, np.bincount(both)[both] - 1
     return 1 - agreeing / np.maximum(others, 1), others > 0
-
-
-def _explained_by_regression(
-    model: Model, samples: Samples, earlier: np.ndarray, later: np.ndarray
-) -> np.ndarray:
-    """For each coordinate, the share of a large error that the past explains.
-
-    The first row is for the last action alone, and the second for the whole step before.
-    """
-    changes = samples.next_observations - samples.observations
-    errors = samples.next_observations - model.predict(samples).next_observations
-    actions = model.actions.encode(samples.actions)
-    continuing = ~samples.terminated[later]  # Terminal steps may have other dynamics.
-    earlier, later = earlier[continuing], later[continuing]
-    # An underfitted model also has correlated errors at successive steps. But those errors recur
-    # at the same state, so the errors of nearby samples serve as a control variable.
-    nearby = _errors_nearby(np.hstack([model.embed(samples.observations), actions]), errors)
-    present = np.hstack([samples.observations, actions, nearby])[later]
-    past = np.hstack([changes, actions])[earlier]
-    if len(later) < max(_FEWEST, _ROWS_PER_REGRESSOR * (present.shape[1] + past.shape[1])):
-        return np.zeros((2, errors.shape[1]))
-    without, *with_past = (
-        _held_out_variance(np.hstack([present, *more]), errors[later])
-        for more in ([], [actions[earlier]], [past])
-    )
-    variance = changes[later].var(axis=0)
-    without = np.min(
-        [without, errors[later].var(axis=0), _held_out_variance(present, changes[later])], axis=0
-    )
-    # A clock's change varies by rounding alone.
-    varies = variance > 1e-12 * np.square(samples.observations).mean(axis=0)
-    large = varies & (without > _MIN_UNEXPLAINED * variance)
-    return large * (1 - np.array(with_past) / np.where(large, without, 1))
-
-
-def _errors_nearby(embeddings: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """The mean error of each sample's close neighbours from other times."""
-    rows = nearest(build_index(embeddings), embeddings, 12)[0]
-    weights = (np.abs(rows - np.arange(len(rows))[:, None]) > _MIN_TIME_GAP) / np.arange(1, 13)
-    return np.einsum("nk,nkd->nd", weights, errors[rows]) / (weights.sum(axis=1)[:, None] + 1e-9)
-
-
-def _held_out_variance(regressors: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each target's mean square error of linear regression, cross-validated over time blocks."""
-    regressors = (regressors - regressors.mean(axis=0)) / np.where(
-        np.ptp(regressors, axis=0), regressors.std(axis=0), 1
-    )
-    regressors = np.column_stack([regressors, np.ones(len(regressors))])
-    gram = regressors.T @ regressors + 0.01 * np.eye(regressors.shape[1])
-    moments = regressors.T @ targets
-    errors = []
-    for x, y in zip(
-        np.array_split(regressors, _FOLDS), np.array_split(targets, _FOLDS), strict=True
-    ):
-        errors.append(y - x @ np.linalg.solve(gram - x.T @ x, moments - x.T @ y))
-    # The median over folds keeps a single outlier from looking like a persistent error.
-    return np.median([np.square(error).mean(axis=0) for error in errors], axis=0)

@@ -8,10 +8,11 @@ from gymnasium import Space
 
 from protorefine.agents.export import onnx_file, python_file
 from protorefine.agents.export.scorers import scorer_of
-from protorefine.agents.spaces.actions import ActionCodec, action_codec
+from protorefine.agents.spaces.actions import ActionCodec, action_codec, flat_layout
 from protorefine.agents.spaces.observations import ObservationCodec
 from protorefine.control.policy import LinearPolicy
 from protorefine.files import PathLike, write_atomically
+from protorefine.learner.memory import Memory
 
 FORMATS = {".onnx": onnx_file, ".py": python_file}
 
@@ -19,6 +20,7 @@ FORMATS = {".onnx": onnx_file, ".py": python_file}
 def write_policy(
     path: PathLike,
     linear: LinearPolicy,
+    memory: Memory,
     observing: ObservationCodec,
     acting: ActionCodec,
     masked: bool,
@@ -29,7 +31,8 @@ def write_policy(
         raise FileExistsError(
             f"'{os.fspath(path)}' holds code that is not an exported policy. Choose another name."
         )
-    content = _format(path).render(scorer_of(linear, observing), observing, acting, masked)
+    layout = memory.wide_layout if memory.length else flat_layout(observing, acting)
+    content = _format(path).render(scorer_of(linear, layout), memory, observing, acting, masked)
     with write_atomically(path) as file:
         file.write(content)
 
@@ -42,9 +45,14 @@ class ExportedPolicy:
         self._predict = _format(path).load(path, *codecs)
 
     def predict(
-        self, observations: Any, deterministic: bool = True, action_masks: Any = None
-    ) -> tuple[Any, None]:
-        return self._predict(observations, action_masks), None
+        self,
+        observations: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Any, Any]:
+        return self._predict(observations, state, episode_start, action_masks)
 
 
 def _holds_other_code(path: Path) -> bool:

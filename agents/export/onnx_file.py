@@ -18,6 +18,7 @@ from protorefine.agents.spaces.observations import ObservationCodec, bounds
 from protorefine.commands import install_command
 from protorefine.control.policy import FourierLayer, PrototypeLayer
 from protorefine.files import PathLike
+from protorefine.learner.memory import Memory
 from protorefine.maths.neighbours import TIE
 from protorefine.models.normaliser import Normaliser
 
@@ -25,20 +26,30 @@ from protorefine.models.normaliser import Normaliser
 _OPSET, _IR_VERSION = 17, 8
 
 
-def render(scorer: Scorer, observing: ObservationCodec, acting: ActionCodec, masked: bool) -> bytes:
+def render(
+    scorer: Scorer, memory: Memory, observing: ObservationCodec, acting: ActionCodec, masked: bool
+) -> bytes:
     graph = _Graph()
     given = graph.input("observation", np.float32, ["batch", observing.size])
-    scores = _SCORES[type(scorer)](graph, scorer, graph.cast(given, float))
-    action = (
+    rows = wide = graph.cast(given, float)
+    if memory.length:
+        windows = _windows(graph, memory, rows)
+        wide = graph("Concat", rows, windows, axis=1)
+    scores = _SCORES[type(scorer)](graph, scorer, wide)
+    action, flat = (
         _best(graph, acting, scores, masked) if acting.count else _scaled(graph, acting, scores)
     )
-    model = graph.model(action, acting.space)
+    graph.output("action", action, acting.space.dtype, ["batch", *acting.space.shape])
+    if memory.length:
+        state = graph.cast(_next_state(graph, memory, rows, flat(), windows), np.float32)
+        graph.output("next_state", state, np.float32, ["batch", memory.state_size])
+    model = graph.model()
     model.metadata_props.add(key="observation", value=json.dumps(observing.labels))
     return model.SerializeToString()
 
 
 def load(path: PathLike, observing: ObservationCodec, acting: ActionCodec) -> Callable[..., Any]:
-    """The file under ONNX Runtime, as a function of a batch of observations and their masks."""
+    """The file under ONNX Runtime, as `predict_with_state` of the Python file, for batches."""
     try:
         import onnxruntime
     except ImportError:
@@ -48,15 +59,19 @@ def load(path: PathLike, observing: ObservationCodec, acting: ActionCodec) -> Ca
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     masked = any(given.name == "action_masks" for given in session.get_inputs())
 
-    def predict(observations: Any, action_masks: Any) -> np.ndarray:
+    def predict(observations: Any, state: Any, starts: Any, action_masks: Any) -> tuple[Any, Any]:
         rows = observing.encode(observations)[0]
         inputs = {"observation": rows.astype(np.float32)}
+        if state is not None:
+            kept = np.logical_not(starts).reshape(-1, 1)
+            inputs["state"] = np.float32(state * kept)
         if masked:
             assert isinstance(acting, FiniteActions)
             masks = np.ones(acting.count, bool) if action_masks is None else action_masks
             joint = given_masks(acting, masks, len(rows))
             inputs["action_masks"] = acting.written_masks(joint)
-        return session.run(["action"], inputs)[0]
+        actions, *states = session.run(None, inputs)
+        return actions, states[0] if states else None
 
     return predict
 
@@ -72,6 +87,7 @@ class _Graph:
                 f"Writing ONNX needs onnx: {install_command('onnx')} (a .py file needs nothing)."
             ) from None
         self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
         self._stored: list[Any] = []
         self._nodes: list[Any] = []
 
@@ -81,9 +97,15 @@ class _Graph:
         self._nodes.append(self._onnx.helper.make_node(operator, inputs, [name], **attributes))
         return name
 
-    def input(self, name: str, dtype: Any, shape: list[Any]) -> str:
+    def input(self, name: str, dtype: Any, shape: list[Any], default: Any = None) -> str:
         self._inputs.append(self._described(name, dtype, shape))
+        if default is not None:
+            self._stored.append(self._onnx.numpy_helper.from_array(default.astype(dtype), name))
         return name
+
+    def output(self, name: str, value: str, dtype: Any, shape: list[Any]) -> None:
+        self._nodes.append(self._onnx.helper.make_node("Identity", [value], [name]))
+        self._outputs.append(self._described(name, dtype, shape))
 
     def store(self, numbers: Any) -> str:
         name = f"numbers_{len(self._stored)}"
@@ -99,12 +121,10 @@ class _Graph:
     def cast(self, value: Any, dtype: Any) -> str:
         return self("Cast", value, to=self._type(dtype))
 
-    def model(self, action: str, space: Any) -> Any:
+    def model(self) -> Any:
         helper = self._onnx.helper
-        nodes = [*self._nodes, helper.make_node("Identity", [action], ["action"])]
-        output = self._described("action", space.dtype, ["batch", *space.shape])
         return helper.make_model(
-            helper.make_graph(nodes, "policy", self._inputs, [output], self._stored),
+            helper.make_graph(self._nodes, "policy", self._inputs, self._outputs, self._stored),
             opset_imports=[helper.make_opsetid("", _OPSET)],
             ir_version=_IR_VERSION,
             producer_name="protorefine",
@@ -160,11 +180,44 @@ def _nearest(graph: _Graph, scorer: Nearest, observations: str) -> str:
 _SCORES: dict[type, Callable[..., str]] = {Layers: _layers, Table: _table, Nearest: _nearest}
 
 
-def _best(graph: _Graph, acting: ActionCodec, scores: str, masked: bool) -> str:
+def _windows(graph: _Graph, memory: Memory, observations: str) -> str:
+    """As `Memory.recall`. The state's default, one row of zeros, stands for first steps."""
+    size, count, observed = memory.state_size, len(memory.depths), memory.signals.observed
+    state = graph.cast(
+        graph.input("state", np.float32, ["states", size], np.zeros((1, size))), float
+    )
+    seen = _read(
+        graph, observations, memory.signals.columns[:observed], memory.signals.labels[:observed]
+    )
+    first = graph("Add", graph("MatMul", seen, memory.prior[1:]), memory.prior[0])
+    first = _clipped(graph, first, *memory.limits)
+    first = graph("Round", first) if memory.wide_layout.discrete else first
+    newest = graph("MatMul", seen, 1.0 * (np.arange(observed)[:, None] == memory.sources))
+    carried = graph("Add", graph("Slice", state, [count], [size], [1]), newest)
+    mismatch = graph("Sub", graph("Slice", state, [0], [count], [1]), 1.0 * memory.depths)
+    return graph("Where", graph("Less", _squared_lengths(graph, mismatch), 0.5), carried, first)
+
+
+def _next_state(graph: _Graph, memory: Memory, observations: str, flat: str, windows: str) -> str:
+    """As `Memory.state_after`."""
+    step = _read(graph, graph("Concat", observations, flat, axis=1), *memory.signals[:2])
+    signs = np.where(np.arange(len(memory.depths)) < memory.signals.observed, -1.0, 1.0)
+    sources = graph("Concat", graph("Mul", step, signs), windows, axis=1)
+    depths = graph("Expand", 1.0 * memory.depths, graph("Shape", step))
+    carried = graph("Gather", sources, memory.sources.astype(np.int64), axis=1)
+    return graph("Concat", depths, carried, axis=1)
+
+
+# The environment's action, and a function that adds the nodes of the flat one.
+_Action = tuple[str, Callable[[], str]]
+
+
+def _best(graph: _Graph, acting: ActionCodec, scores: str, masked: bool) -> _Action:
     if masked:
         scores = graph("Where", _allowed(graph, acting), scores, -np.inf)
     actions = acting.decode(np.arange(acting.count))
-    return graph("Gather", actions, _first_largest(graph, scores))
+    best = _first_largest(graph, scores)
+    return graph("Gather", actions, best), lambda: graph.cast(graph("Unsqueeze", best, [1]), float)
 
 
 def _allowed(graph: _Graph, acting: ActionCodec) -> str:
@@ -185,21 +238,28 @@ def _allowed(graph: _Graph, acting: ActionCodec) -> str:
     return graph.cast(graph("ReduceMin", needed, axes=[2], keepdims=0), bool)
 
 
-def _scaled(graph: _Graph, acting: ActionCodec, scores: str) -> str:
+def _scaled(graph: _Graph, acting: ActionCodec, scores: str) -> _Action:
     space = acting.space
     low, high = bounds(space)
     values = graph("Add", graph("Mul", scores, (high - low) / 2), (high + low) / 2)
     values = _clipped(graph, values, low, high)
     if np.dtype(space.dtype).kind != "f":
         values = graph("Round", values)
-    return graph.cast(graph("Reshape", values, [-1, *space.shape]), space.dtype)
+    action = graph.cast(graph("Reshape", values, [-1, *space.shape]), space.dtype)
+    return action, lambda: _clipped(graph, scores, -1.0, 1.0)
+
+
+def _read(graph: _Graph, rows: str, columns: np.ndarray, labels: np.ndarray) -> str:
+    """These columns, each as a number or, if it has a label, as that label's flag."""
+    picked = graph("Gather", rows, columns.astype(np.int64), axis=1)
+    if (numbers := np.isnan(labels)).all():
+        return picked
+    flags = graph.cast(graph("Equal", picked, np.nan_to_num(labels)), float)
+    return graph("Where", numbers, picked, flags)
 
 
 def _standardised(graph: _Graph, normaliser: Normaliser, observations: str) -> str:
-    picked = graph("Gather", observations, normaliser.columns.astype(np.int64), axis=1)
-    if not (numbers := np.isnan(normaliser.labels)).all():
-        flags = graph.cast(graph("Equal", picked, np.nan_to_num(normaliser.labels)), float)
-        picked = graph("Where", numbers, picked, flags)
+    picked = _read(graph, observations, normaliser.columns, normaliser.labels)
     standard = graph("Div", graph("Sub", picked, normaliser.mean), normaliser.scale)
     return _clipped(graph, standard, normaliser.floor, normaliser.ceiling)
 

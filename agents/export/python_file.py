@@ -19,13 +19,16 @@ from protorefine.agents.spaces.actions import ActionCodec
 from protorefine.agents.spaces.observations import ObservationCodec, bounds
 from protorefine.data.arrays import leaves
 from protorefine.files import PathLike
+from protorefine.learner.memory import Memory
 from protorefine.maths.neighbours import TIE
 
 _DIGITS = 11  # of fitted weights: all 17 would add half to the file and nothing to a float32 action
 _WIDTH = 100
 
 
-def render(scorer: Scorer, observing: ObservationCodec, acting: ActionCodec, masked: bool) -> bytes:
+def render(
+    scorer: Scorer, memory: Memory, observing: ObservationCodec, acting: ActionCodec, masked: bool
+) -> bytes:
     """The module takes masks for all finite actions, whether or not `masked` asks for it."""
     jinja = jinja2.Environment(
         trim_blocks=True,
@@ -40,6 +43,7 @@ def render(scorer: Scorer, observing: ObservationCodec, acting: ActionCodec, mas
         version=__version__,
         kind=type(scorer).__name__,
         scorer=scorer,
+        memory=memory if memory.length else None,
         flagged=not isinstance(scorer, Table) and not np.isnan(scorer.normaliser.labels).all(),
         tie=TIE,
         # The keys of a Dict are the only text of the user's, and stand only in this literal.
@@ -59,8 +63,8 @@ def render(scorer: Scorer, observing: ObservationCodec, acting: ActionCodec, mas
 
 
 def load(path: PathLike, observing: ObservationCodec, acting: ActionCodec) -> Callable[..., Any]:
-    """The file's own `predict`, run from its source so that no stale bytecode can stand in."""
-    return runpy.run_path(os.path.abspath(path))["predict"]
+    """The file's `predict_with_state`, from its source so that no stale bytecode can stand in."""
+    return runpy.run_path(os.path.abspath(path))["predict_with_state"]
 
 
 def _shapes(space: Any) -> Any:

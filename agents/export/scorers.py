@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from protorefine.agents.spaces.observations import ObservationCodec
 from protorefine.control.policy import Features, LinearPolicy
+from protorefine.data.samples import Layout
 from protorefine.models.normaliser import Normaliser
 
 MAX_TABLE = 50_000  # observations; at a few bytes each, a table stays small
@@ -45,16 +45,17 @@ class Nearest(NamedTuple):
 Scorer = Layers | Table | Nearest
 
 
-def scorer_of(linear: LinearPolicy, observing: ObservationCodec) -> Scorer:
+def scorer_of(linear: LinearPolicy, layout: Layout) -> Scorer:
+    """`layout` is that of the rows which the policy reads."""
     if isinstance(basis := linear.basis, Features):
         return Layers(linear.normaliser, basis, linear.weights[:, 1:])
     scores, rows = np.unique(_class_scores(linear), axis=0, return_inverse=True)
     rows, seen = rows.ravel(), basis.seen.observations
     # Environments stray outside their Box, and the policy tells those states apart too.
-    low = np.minimum(observing.low, seen.min(axis=0))
-    high = np.maximum(observing.high, seen.max(axis=0))
+    low = np.minimum(layout.low, seen.min(axis=0))
+    high = np.maximum(layout.high, seen.max(axis=0))
     counts = (high - low + 1).tolist()
-    if not observing.whole.all() or math.prod(counts) > MAX_TABLE:
+    if not layout.discrete or math.prod(counts) > MAX_TABLE:
         return Nearest(linear.normaliser, seen, rows[basis.classes], scores)
     strides = math.prod(counts) / np.cumprod(counts)
     every = low + np.arange(math.prod(counts))[:, None] // strides % counts

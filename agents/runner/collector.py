@@ -74,6 +74,12 @@ class Step(NamedTuple):
         stepped = self.outcome.stepped
         return self.rows if stepped is None or stepped.all() else self.rows[stepped]
 
+    @property
+    def stepped(self) -> np.ndarray:
+        """(copies,) True for those that made a transition."""
+        stepped = self.outcome.stepped
+        return np.ones(len(self.rows), bool) if stepped is None else stepped
+
 
 class Collector:
     """Keeps the running episodes of one source.
@@ -117,6 +123,11 @@ class Collector:
             self.running = self.running and before.holds()
 
     @property
+    def starts(self) -> np.ndarray:
+        """(copies,) True where the observation to act on is an episode's first."""
+        return np.logical_not(self._lengths)
+
+    @property
     def can_resume(self) -> bool:
         """Whether the episodes stand as they were left; a user may have evaluated on them."""
         return self.running and self._left is not None and self._left.holds()
@@ -156,7 +167,7 @@ class Collector:
             reached,
             terminated,
             truncated,
-            np.logical_not(self._lengths),
+            self.starts,
             *self._paired(self.masks, reached_masks),
         )
         self._returns += rewards

@@ -72,7 +72,7 @@ class TrainingLoop:
         self._screen()
         learner = self._learner
         with fitting_threads():
-            unseen = learner.buffer.since(learner.state.fitted_at)
+            unseen = learner.memory.widened(learner.buffer).since(learner.state.fitted_at)
             if len(unseen) and (old := learner.controller):
                 self._log.held_out(lambda: held_out_scores(old, unseen, learner.config.gamma))
             report = learner.update()
@@ -85,7 +85,7 @@ class TrainingLoop:
 
     def _view(self, fit: "Fit") -> ModelView:
         """The acting features and values, at the last layer's prototypes and at some samples."""
-        linear, seen = fit.policy, self._learner.buffer.samples.observations
+        linear, seen = fit.policy, fit.memory.widened(self._learner.buffer).samples.observations
         prototypes = (linear.prototypes or [seen[:0]])[-1]
         seen = np.unique(seen[:: 1 + len(seen) // MAX_STATES_SHOWN], axis=0)
         shown = np.linspace(
@@ -94,7 +94,7 @@ class TrainingLoop:
         observations = np.vstack([prototypes[shown], seen])
         features, actions = linear.features(observations), linear.act(observations, None)
         return ModelView(
-            observations,
+            fit.memory.own(observations),
             features @ fit.value_weights,
             actions[:, 0],
             features[:, shown - len(prototypes)],
@@ -108,11 +108,13 @@ class TrainingLoop:
         actions = check.actions(self._learner.buffer)  # A trial may reset the environment.
         collector.prepare(agent.num_timesteps)
         if actions is None:
-            actions = self._learner.explore(collector.observations, collector.masks)
+            actions = self._learner.explore(
+                collector.observations, collector.masks, collector.starts
+            )
         check.add(step := collector.step(actions, agent.num_timesteps))
         with gate:
             if len(samples := step.samples):
-                self._learner.add(samples)
+                self._learner.add(samples, stepped=step.stepped)
             agent.num_timesteps += collector.source.num_envs
         self._log.step(agent.num_timesteps)
         if step.episodes:

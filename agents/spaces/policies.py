@@ -1,15 +1,22 @@
 """Functions of observations, carried between users' values and the learner's flat rows."""
 
+import warnings
+import weakref
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from protorefine.agents.spaces.actions import ActionCodec, given_masks
 from protorefine.agents.spaces.observations import ObservationCodec
 
+if TYPE_CHECKING:
+    from protorefine.learner.memory import Memory
+
 FlatFunction = Callable[[np.ndarray], np.ndarray]
+_DROPPED = 8  # A warning comes at this many calls in a row without a state.
 
 
 @dataclass(frozen=True)
@@ -25,18 +32,80 @@ class ObservationFunction:
         return values if batched else values[0]
 
 
-def predicted(
-    observing: ObservationCodec,
-    acting: ActionCodec,
-    act: Callable[[np.ndarray, np.ndarray | None], np.ndarray],
-    observation: Any,
-    action_masks: Any,
-) -> Any:
-    """A flat policy's action for one real observation, or its actions for a batch."""
-    rows, batched = observing.encode(observation)
-    masks = None if action_masks is None else given_masks(acting, action_masks, len(rows))
-    actions = acting.decode(act(rows, masks))
-    return actions if batched else actions[0]
+class Predictor:
+    """SB3's `predict` for flat policies. It says once if its caller keeps dropping the state."""
+
+    def __init__(self, observing: ObservationCodec, acting: ActionCodec) -> None:
+        self._observing, self._acting, self._warned = observing, acting, False
+        self._unreturned: deque[weakref.ref[np.ndarray]] = deque(maxlen=_DROPPED)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._observing, self._acting)  # Weak references cannot be copied.
+
+    def __call__(
+        self,
+        act: Callable[[np.ndarray, np.ndarray | None], np.ndarray],
+        memory: "Memory",
+        observation: Any,
+        state: Any,
+        episode_start: Any,
+        action_masks: Any,
+    ) -> tuple[Any, np.ndarray | None]:
+        """The action for one real observation or the actions for a batch, and the next state."""
+        rows, batched = self._observing.encode(observation)
+        count = len(rows)
+        masks = None if action_masks is None else given_masks(self._acting, action_masks, count)
+        if memory.length:
+            rows = memory.recall(rows, _given_state(memory, state, episode_start, count))
+        flat, after = act(rows, masks), None
+        if memory.length:
+            after = memory.state_after(rows, flat)
+            self._watch(after, memory, state is None and episode_start is None)
+        actions = self._acting.decode(flat)
+        return actions if batched else actions[0], after
+
+    def _watch(self, after: np.ndarray, memory: "Memory", stateless: bool) -> None:
+        """A first call has no state either, so only states that nobody has kept count."""
+        if not stateless or self._warned:
+            self._unreturned.clear()
+            return
+        self._unreturned.append(weakref.ref(after))
+        if len(self._unreturned) == _DROPPED and self._unreturned[0]() is None:
+            self._warned = True
+            warnings.warn(
+                f"This policy has a memory of {memory.length} step{'s' * (memory.length > 1)}, "
+                "but predict is called without its state, so it acts as if each step were an "
+                "episode's first. With the state it can allow for what one observation hides, "
+                "such as a speed or an action under way: action, state = predict(observation, "
+                "state=state), with state=None at each episode's start.",
+                stacklevel=4,
+            )
+
+
+def _given_state(memory: "Memory", state: Any, episode_start: Any, count: int) -> np.ndarray | None:
+    """The checked state, with zeros for episodes that start. It may be of an earlier fit."""
+    starts = np.asarray(False if episode_start is None else episode_start)
+    if starts.dtype.kind not in "biuf" or starts.size not in (1, count):
+        raise ValueError(
+            f"episode_start must be True or False for each of the {count} observations, not "
+            f"{episode_start!r:.80}."
+        )
+    if state is None:
+        return None
+    header = len(memory.depths)
+    try:
+        rows = np.array(state, float, ndmin=2)
+    except (TypeError, ValueError):
+        rows = np.zeros((0, 0))
+    shaped = rows.ndim == 2 and len(rows) == count and rows.shape[1] > header
+    # Each row starts with zeros, or with depths that add up to the rest of its width.
+    sums = set(rows[:, :header].sum(axis=1).flat)
+    if not (shaped and sums <= {0, rows.shape[1] - header} and np.isfinite(rows).all()):
+        raise ValueError(
+            f"state must be None, or what predict last returned for these {count} observations: "
+            f"an array of shape {(count, memory.state_size)}, not {state!r:.80}."
+        )
+    return rows * (starts.reshape(-1, 1) == 0)
 
 
 def flat_policy(policy: Any, observing: ObservationCodec, acting: ActionCodec) -> FlatFunction:

@@ -73,7 +73,7 @@ def _export_policy(args: argparse.Namespace, file: Path, config: RunConfig) -> N
     with ExitStack() as stack:
         envs, obstacle = _environments(args, config, agent, stack)
         policy.export(args.output, action_masks=masked)
-        print_rows(_description(args.output, config, masked))
+        print_rows(_description(args.output, config, masked, policy.memory_length))
         try:
             exported = ExportedPolicy(args.output, agent.observation_space, agent.action_space)
         except ValueError as error:
@@ -124,12 +124,19 @@ def _environments(
     return envs, ""
 
 
-def _description(output: Path, config: RunConfig, masked: bool) -> dict[str, object]:
+def _description(output: Path, config: RunConfig, masked: bool, memory: int) -> dict[str, object]:
     rows: dict[str, object] = {"Wrote": f"{output} ({output.stat().st_size / 1000:,.1f} kB)"}
     if masked:
         rows["Masks"] = (
             "The agent learned with action masks; give them to the file as action_masks."
         )
+    if memory:
+        how = (
+            "next_state back as state"
+            if output.suffix.lower() == ".onnx"
+            else "back the state from predict_with_state"
+        )
+        rows["Memory"] = f"{memory} step{'s' * (memory > 1)}; at each step, give the file {how}."
     if config.env_wrapper:
         names = (name if isinstance(name, str) else ", ".join(name) for name in config.env_wrapper)
         rows["Wrappers"] = (

@@ -21,6 +21,13 @@ def following(samples: Samples) -> np.ndarray:
     return rows
 
 
+def preceding(samples: Samples) -> np.ndarray:
+    """(n,) the row of the step before each sample in its episode, or -1."""
+    rows, ahead = np.full(len(samples), -1), following(samples)
+    rows[ahead[ahead >= 0]] = np.flatnonzero(ahead >= 0)
+    return rows
+
+
 def whole_episodes(samples: Samples) -> list[list[int]]:
     """The rows of each episode that both starts and ends among the samples."""
     ahead, episodes = following(samples).tolist(), []

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from protorefine.data.paths import preceding
 from protorefine.data.samples import Layout, Samples
 
 _FIELDS = [field.name for field in fields(Samples)]
@@ -21,17 +22,24 @@ class ReplayBuffer:
         actions, masks = np.zeros((0, max(layout.action_dims, 1))), np.zeros((0, 0), bool)
         empty = observations, actions, np.zeros(0), observations, flags, flags, flags, masks, masks
         self._arrays = dict(zip(_FIELDS, empty, strict=True))
-        self._arrays |= {"steps": np.zeros(0, np.int64), "offline": flags}
+        steps = np.zeros(0, np.int64)
+        self._arrays |= {"steps": steps, "offline": flags, "previous": steps}
         self.layout, self._size = layout, 0
         self.added = 0  # The samples ever added, which is also the next one's step number.
 
     @classmethod
     def of(
-        cls, layout: Layout, samples: Samples, steps: np.ndarray, offline: np.ndarray, added: int
+        cls,
+        layout: Layout,
+        samples: Samples,
+        steps: np.ndarray,
+        offline: np.ndarray,
+        previous: np.ndarray,
+        added: int,
     ) -> Self:
         buffer = cls(layout)
         buffer._arrays = {name: getattr(samples, name) for name in _FIELDS}
-        buffer._arrays |= {"steps": steps, "offline": offline}
+        buffer._arrays |= {"steps": steps, "offline": offline, "previous": previous}
         buffer._size, buffer.added = len(samples), added
         return buffer
 
@@ -52,6 +60,17 @@ class ReplayBuffer:
         """(n,) True for a sample that came from a log."""
         return self._arrays["offline"][: self._size]
 
+    @property
+    def previous(self) -> np.ndarray:
+        """(n,) the number of the step before each in its episode, or -1."""
+        return self._arrays["previous"][: self._size]
+
+    def previous_rows(self) -> np.ndarray:
+        """(n,) the row of the step before each, or -1 if there is none or it has been lost."""
+        rows, samples = self.steps.searchsorted(self.previous), self.samples
+        joined = (samples.next_observations[rows] == samples.observations).all(axis=1)
+        return np.where(joined & (self.steps[rows] == self.previous) & ~samples.starts, rows, -1)
+
     def row(self, step: int) -> int:
         """The row of the first sample from this step on."""
         return int(self.steps.searchsorted(step))
@@ -59,7 +78,12 @@ class ReplayBuffer:
     def since(self, step: int) -> Samples:
         return self.samples[self.row(step) :]
 
-    def add(self, samples: Samples, offline: bool = False) -> None:
+    def add(
+        self, samples: Samples, offline: bool = False, previous: np.ndarray | None = None
+    ) -> None:
+        """Without `previous`, a sample follows the one among these that led to its observation."""
+        if previous is None:
+            previous = np.where((rows := preceding(samples)) < 0, -1, self.added + rows)
         start, end = self._size, self._size + len(samples)
         if end > (capacity := len(self._arrays["steps"])):
             capacity = max(end, 2 * capacity)
@@ -71,29 +95,46 @@ class ReplayBuffer:
             if (values := getattr(samples, name)).size:  # A missing mask stays all True.
                 self._arrays[name][start:end] = values
         self._arrays["steps"][start:end] = range(self.added, self.added + len(samples))
-        self._arrays["offline"][start:end] = offline
+        self._arrays["offline"][start:end], self._arrays["previous"][start:end] = offline, previous
         self._size, self.added = end, self.added + len(samples)
 
     def taken(self, rows: np.ndarray | slice) -> Self:
         """Another buffer with only these rows."""
-        kept = self.samples[rows], self.steps[rows], self.offline[rows]
+        kept = self.samples[rows], self.steps[rows], self.offline[rows], self.previous[rows]
         return self.of(self.layout, *kept, self.added)
 
-    def with_samples(self, samples: Samples) -> Self:
+    def with_samples(self, samples: Samples, layout: Layout | None = None) -> Self:
         """Another buffer, with other values in the same rows."""
-        return self.of(self.layout, samples, self.steps, self.offline, self.added)
+        marks = self.steps, self.offline, self.previous
+        return self.of(layout or self.layout, samples, *marks, self.added)
 
 
-def least_crowded(cells: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def least_crowded(
+    cells: np.ndarray, count: int, rng: np.random.Generator, groups: np.ndarray | None = None
+) -> np.ndarray:
     """The sorted rows of a stratified sample: equally many from each distinct row of `cells`.
 
     Rare situations survive. The choice ignores what followed, so frequencies stay unbiased.
+    Rows with the same number in `groups` stay or go together, by their mean crowding.
     """
     hashes = cells @ rng.random(cells.shape[1])
     shuffled = rng.permutation(len(cells))
     order = shuffled[np.argsort(hashes[shuffled], kind="stable")]
     ranks = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
-    return np.sort(order[np.argsort(ranks + rng.random(len(ranks)))[:count]])
+    crowding = ranks + rng.random(len(ranks))
+    if groups is None:
+        return np.sort(order[np.argsort(crowding)[:count]])
+    means = np.bincount(groups[order], crowding)[groups] / np.bincount(groups)[groups]
+    return np.sort(np.argsort(means, kind="stable")[:count])
+
+
+def stretches(previous: np.ndarray, length: int) -> np.ndarray:
+    """(n,) the first row of each row's stretch of at most `length` consecutive steps."""
+    firsts, ages = list(range(len(previous))), [0] * len(previous)
+    for row, before in enumerate(previous.tolist()):
+        if before >= 0 and ages[before] + 1 < length:
+            firsts[row], ages[row] = firsts[before], ages[before] + 1
+    return np.array(firsts)
 
 
 def _grown(array: np.ndarray, rows: int) -> np.ndarray:

@@ -15,6 +15,7 @@ from protorefine.control.lookahead import Lookahead
 from protorefine.control.plan import Plan
 from protorefine.control.policy import LinearPolicy, PrototypeLayer
 from protorefine.control.values import CountedValues, RolloutValues, in_order_of
+from protorefine.learner.memory import NO_MEMORY, Memory
 from protorefine.learner.threads import fitting_threads
 from protorefine.maths.mdp.finite_mdp import FiniteMDP
 from protorefine.maths.refinement.cover import behaviour_distances, profiles
@@ -101,6 +102,7 @@ class Fit:
     offline: bool = False  # The policy was kept near a log's behaviour policy.
     # A file of format 2 gave users the planner's own weights, and goes on doing so.
     shows_planned_weights: bool = False
+    memory: Memory = NO_MEMORY  # The model and the policy read observations with its windows.
 
     @cached_property
     def model(self) -> Model:
@@ -126,7 +128,7 @@ class Fit:
 
     @property
     def relevance(self) -> np.ndarray:
-        return self.policy.relevance(self.config.settings.learn_metric)
+        return self.memory.folded(self.policy.relevance(self.config.settings.learn_metric))
 
     def act(
         self, observations: np.ndarray, masks: np.ndarray | None, lookahead: int | None
@@ -245,6 +247,7 @@ class Fit:
         own, cells = np.append(own, 0), np.append(self.model.actions.cells(actions), 0)
         embeddings, settings = self.embed(observations), self.config.settings
         layer = solve_finite(mdp, embeddings, own, settings, tol * objective.scale, rng).prototypes
+        observations = self.memory.own(observations)
         return FittedModel(mdp, observations, own, cells, -layer.distances, layer.states)
 
     def _depth(self, lookahead: int | None) -> int:

@@ -10,14 +10,16 @@ import numpy as np
 
 from protorefine.config import Config
 from protorefine.data.samples import Samples
-from protorefine.learner.buffer import ReplayBuffer, least_crowded
+from protorefine.learner.buffer import ReplayBuffer, least_crowded, stretches
 from protorefine.learner.count_exploration import CountExplorer
 from protorefine.learner.exploration import EpsilonGreedy, Explorer, explorer_for
 from protorefine.learner.fit import Controller
 from protorefine.learner.goal_check import UnusableReward, check_rewards
+from protorefine.learner.memory import Memory, RunningEpisodes
 from protorefine.learner.report import FitReport
 from protorefine.learner.selection import fixed_kind
-from protorefine.learner.update import State, update
+from protorefine.learner.training_data import prepared
+from protorefine.learner.update import State, next_memory, update
 from protorefine.models.actions import MAX_GRID_AXES, Actions, best_allowed
 from protorefine.models.goals.relabelling import GoalTask
 
@@ -33,11 +35,16 @@ class Learner:
         self.loaded: Controller | None = None  # A policy of format 1, which acts until a fit.
         self.goal_problem: str | None = None
         self._explorer: Explorer | None = None
+        self._running = RunningEpisodes()
         self.set_task(None)
 
     @property
     def controller(self) -> Controller | None:
         return self.state.fit or self.loaded
+
+    @property
+    def memory(self) -> Memory:
+        return self.state.memory
 
     @property
     def stale(self) -> bool:
@@ -57,19 +64,38 @@ class Learner:
         gap = max(gap, schedule.min_growth * count)
         return self.buffer.added >= max(first, state.fitted_at + gap + 1)
 
-    def add(self, samples: Samples, offline: bool = False) -> None:
-        self.buffer.add(samples, offline)
+    def add(
+        self, samples: Samples, offline: bool = False, stepped: np.ndarray | None = None
+    ) -> None:
+        """Whole episodes or, with `stepped`, one step of those copies of the environment."""
+        if stepped is None:
+            self.buffer.add(samples, offline)
+            self._explorer = None if self.memory.length else self._explorer
+        else:
+            if len(self._running.latest) != len(stepped):
+                self._running = RunningEpisodes(len(stepped))
+            first, previous = self.buffer.added, self._running.latest[stepped]
+            self.buffer.add(samples, offline, np.where(samples.starts, -1, previous))
+            samples = self._running.add(self.memory, samples, stepped, first)
         self.thin()
         if self._explorer is not None:
             self._explorer.add(samples)
 
     def thin(self) -> None:
-        """Past `max_samples`, drop samples from the most crowded cells until a tenth is free."""
+        """Past `max_samples`, drop samples from the most crowded cells until a tenth is free.
+
+        If the next fit will have a memory, whole stretches are dropped, so that windows survive.
+        """
         if len(self.buffer) > (most := self.config.settings.max_samples):
             samples, fit = self.buffer.samples, self.state.fit
-            states = fit.model.cells(samples.observations) if fit else samples.observations
+            states = self.memory.recall(samples.observations)
+            states = fit.model.cells(states) if fit else states
             cells = np.column_stack([states, self.actions.cells(samples.actions)])
-            rows = least_crowded(cells, 9 * most // 10, self.rng)
+            groups, observed = None, prepared(self.buffer, None)
+            if length := next_memory(self.state, observed, self._task, self.config)[0].length:
+                steps = max(min(self.config.memory.stretch * length, most // 4), 2 * length)
+                groups = stretches(self.buffer.previous_rows(), steps)
+            rows = least_crowded(cells, 9 * most // 10, self.rng, groups)
             self.buffer, self._explorer = self.buffer.taken(rows), None
 
     def update(self) -> FitReport | None:
@@ -119,15 +145,20 @@ class Learner:
                 self.replan()
 
     def act(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        """The observations come with their windows, from `memory.recall`."""
         if self.controller:
             return self.controller.act(observations, masks, self.config.settings.lookahead)
         if self.actions.continuous:
             return np.zeros((len(observations), self.layout.action_dims))
         return self.actions.grid[best_allowed(np.zeros((len(observations), 1)), masks)]
 
-    def explore(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+    def explore(
+        self, observations: np.ndarray, masks: np.ndarray | None, starts: np.ndarray
+    ) -> np.ndarray:
+        """An action for each copy of the environment. `starts` marks episodes' first steps."""
         self._explorer = self._explorer or self._new_explorer()
-        return self._explorer.act(observations, masks, self.rng)
+        wide = self._running.recall(self.memory, observations, starts)
+        return self._explorer.act(wide, masks, self.rng)
 
     def set_task(self, task: GoalTask | None) -> None:
         """The goals and the reward function that later samples will come with, if any."""
@@ -146,6 +177,8 @@ class Learner:
         kind, problem = fixed_kind(self.layout, config.settings), None
         if kind == "counts" or (not kind and self.layout.discrete and not self.actions.continuous):
             task = None  # Counts do not generalise to other goals.
+        if config.settings.memory not in ("auto", 0):
+            task = None  # A window that led toward one goal would not have led toward another.
         try:
             if task:
                 current = state.regimes.current(buffer) or buffer.samples
@@ -164,10 +197,11 @@ class Learner:
         return report
 
     def _new_explorer(self) -> Explorer:
-        regimes, buffer = self.state.regimes, self.buffer
+        regimes, buffer = self.state.regimes, self.memory.widened(self.buffer)
         samples = regimes.current(buffer)
         if self.state.fit and len(samples):
-            return explorer_for(self.state.fit, self.layout, samples, regimes.current_steps(buffer))
+            steps = regimes.current_steps(buffer)
+            return explorer_for(self.state.fit, buffer.layout, samples, steps)
         if self.layout.discrete and not self.controller:
             return CountExplorer(self.layout, self.buffer.samples, np.zeros(1), self.config)
         return EpsilonGreedy(self.actions, self.controller)

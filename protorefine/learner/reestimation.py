@@ -8,6 +8,7 @@ from protorefine.learner.buffer import ReplayBuffer
 from protorefine.learner.changes import Regimes, current_samples
 from protorefine.learner.fit import Fit
 from protorefine.learner.fitting import fit_model
+from protorefine.learner.memory import Memory
 from protorefine.learner.threads import fitting_threads
 from protorefine.learner.training_data import prepared
 from protorefine.models.goals.model import GoalModel
@@ -20,6 +21,7 @@ def reestimate_model(
     plan: Plan,
     goal: FittedGoal | None,
     buffer: ReplayBuffer,
+    memory: Memory,
     regimes: Regimes,
     config: Config,
 ) -> Model:
@@ -29,7 +31,8 @@ def reestimate_model(
     """
     rng, task, fit = np.random.default_rng(0), goal and goal.task, None
     with fitting_threads():
-        samples = current_samples(prepared(buffer, task), regimes, kind, config, rng)
+        buffer = memory.widened(prepared(buffer, task))
+        samples = current_samples(buffer, regimes, kind, config, rng)
         for _ in range(max(config.schedule(kind).repeats, 1)):
             model = fit_model(kind, buffer.layout, samples, fit, task, config, rng)
             if goal and isinstance(model, GoalModel):  # The saved fit of the reward is the better.

@@ -10,9 +10,11 @@ from protorefine.learner.buffer import ReplayBuffer
 from protorefine.learner.changes import Regimes, current_samples, detect_change
 from protorefine.learner.fit import Fit
 from protorefine.learner.fitting import average_fits, fit_model, fit_policy
+from protorefine.learner.memory import NO_MEMORY, Memory
+from protorefine.learner.memory_choice import full_depths, helpful_depths
 from protorefine.learner.offline import keep_near_behaviour, mostly_offline
 from protorefine.learner.report import FitReport, held_out_errors
-from protorefine.learner.selection import Selection, select_model
+from protorefine.learner.selection import Selection, fixed_kind, select_model, suits_counting
 from protorefine.learner.simplification import for_held_actions, narrowed
 from protorefine.learner.training_data import prepared
 from protorefine.models.goals.relabelling import GoalTask
@@ -26,6 +28,11 @@ class State:
     fitted_at: int = 0  # The fit has seen the samples before this step.
     selection: Selection = Selection()
     regimes: Regimes = Regimes()
+    memory_chosen_at: int = 0  # The steps that had been taken at the last choice of a window.
+
+    @property
+    def memory(self) -> Memory:
+        return self.fit.memory if self.fit else NO_MEMORY
 
 
 def update(
@@ -39,19 +46,22 @@ def update(
 
     `task` is given if the environment has goals and a reward function for them.
     """
-    began, layout, buffer = time.process_time(), buffer.layout, prepared(buffer, task)
+    began, observed = time.process_time(), prepared(buffer, task)
+    buffer = state.memory.widened(observed)
     unseen = buffer.since(state.fitted_at)
     errors = held_out_errors(state.fit, unseen)
 
-    # 1. Take the samples that describe the environment as it now is.
+    # 1. Take the samples that describe the environment as it now is, with the past that helps.
     regimes = detect_change(state.regimes, state.fit, buffer, len(unseen), task, config, rng)
+    memory, chosen_at = next_memory(replace(state, regimes=regimes), observed, task, config)
+    layout = (buffer := memory.widened(observed)).layout
     samples = current_samples(buffer, regimes, state.selection.kind, config, rng)
     n_new = int(regimes.is_current(buffer.steps[buffer.row(state.fitted_at) :]).sum())
     if offline := mostly_offline(buffer, samples, config):
         samples = samples if task else narrowed(layout, samples, config)  # if the log is very wide
 
     # 2. Choose the kind of model, and decide whether to go on from the previous fit.
-    previous = state.fit if _same_task(state, regimes, task) else None
+    previous = state.fit if _same_task(state, regimes, memory, task) else None
     selection = select_model(state.selection, layout, samples, n_new, previous, task, config, rng)
     start, repeats = _warm_start(previous, selection.kind, len(samples), n_new, config)
     if offline and not task and selection.kind == "kernel":
@@ -73,15 +83,41 @@ def update(
         fit = average_fits(fit, start, samples, n_current, n_new, rng)
 
     seconds = time.process_time() - began
-    report = FitReport(len(buffer), *metrics, *errors, seconds, log)
-    return State(replace(fit, offline=offline), buffer.added, selection, regimes), report
+    report = FitReport(len(observed), *metrics, *errors, seconds, log)
+    fit = replace(fit, offline=offline, memory=memory)
+    return State(fit, buffer.added, selection, regimes, chosen_at), report
 
 
-def _same_task(state: State, regimes: Regimes, task: GoalTask | None) -> bool:
-    """Whether the previous fit was made for the present rewards, dynamics and use of goals."""
+def next_memory(
+    state: State, buffer: ReplayBuffer, task: GoalTask | None, config: Config
+) -> tuple[Memory, int]:
+    """The next fit's memory, and when its window was chosen. Goals and counts take none."""
+    depths, chosen_at = state.memory.depths, state.memory_chosen_at
+    if any(state.regimes.differs):  # Other dynamics may have had another past.
+        buffer = buffer.taken(state.regimes.at(buffer.steps) != "dynamics")
+    if config.settings.memory != "auto":
+        return Memory.fit(buffer, full_depths(buffer, int(config.settings.memory))), chosen_at
+    if task or _counted(state.selection, buffer, config):
+        return NO_MEMORY, chosen_at
+    if not state.fit or buffer.added >= config.memory.growth * chosen_at:
+        depths, chosen_at = helpful_depths(buffer, depths, config.memory), buffer.added
+    return Memory.fit(buffer, depths), chosen_at
+
+
+def _counted(selection: Selection, buffer: ReplayBuffer, config: Config) -> bool:
+    """Whether the counts model is in use or, before the first fit, is going to be."""
+    layout, settings = buffer.layout, config.settings
+    if kind := fixed_kind(layout, settings) or selection.kind:
+        return kind == "counts"
+    return layout.discrete and suits_counting(layout, buffer.samples, settings.max_states)
+
+
+def _same_task(state: State, regimes: Regimes, memory: Memory, task: GoalTask | None) -> bool:
+    """Whether the previous fit was made for the present rewards, dynamics, window and goals."""
     since = regimes.followed_from
     # The second test catches a call of `forget_rewards` since the last fit.
     changed = since != state.regimes.followed_from or 0 < since >= state.fitted_at
+    changed |= not np.array_equal(memory.depths, state.memory.depths)
     return bool(state.fit and not changed and (task is None) == (state.fit.goal is None))
 
 

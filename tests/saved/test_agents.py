@@ -57,7 +57,7 @@ def assert_holds_its_file(agent, path):
     (record, arrays), learner = read(path), agent._learner
     for name, array in vars(learner.buffer.samples).items():
         np.testing.assert_array_equal(array, arrays[f"samples/{name}"], name, strict=True)
-    assert asdict(agent.settings) == record["settings"]
+    assert asdict(agent.settings) == {"memory": "auto"} | record["settings"]
     assert (agent.seed, agent.num_timesteps) == (record["seed"], record["num_timesteps"])
 
     state, regimes = learner.state, learner.state.regimes
@@ -81,6 +81,8 @@ def assert_holds_its_file(agent, path):
         ]
         assert np.array_equal(learner.buffer.steps, arrays["samples/steps"])
         assert np.array_equal(learner.buffer.offline, arrays["samples/from_log"])
+        assert np.array_equal(learner.buffer.previous, arrays["samples/previous"])
+        assert state.memory_chosen_at == record["progress"]["memory_chosen_at"]
 
 
 def assert_answers_as_it_did(agent, path):

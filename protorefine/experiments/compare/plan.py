@@ -39,6 +39,7 @@ NAMES = (*VARIANTS, *BASELINES, ZOO, RANDOM)
 # The Zoo's 10,000 random steps suit runs of a million, and would hide how soon these can learn.
 LEARNING_STARTS = 1000
 # These would give a baseline another task than the other algorithms have.
+_NO_TABLE = "a policy with memory cannot be scored from a transition table."
 _CHANGE_THE_TASK = ("env_wrapper", "frame_stack", "env_kwargs")
 _ZOO_SETTINGS = ("n_envs", "n_timesteps", "normalize", "noise_type", "noise_std")
 _SET_BY_THE_PROTOCOL = ("env", "seed", "device", "tensorboard_log", "verbose", "_init_setup_model")
@@ -98,7 +99,7 @@ def _spelled_out(choices: Sequence[Choice], env: gym.Env) -> list[Choice]:
 
 def _fitted(choice: Choice, env: gym.Env, task: Task) -> Algorithm:
     if choice.name in VARIANTS:
-        return _ours(choice, env)
+        return _ours(choice, env, task)
     if choice.name in BASELINES:
         return _baseline(choice, env, task)
     if choice.name == RANDOM:
@@ -149,11 +150,13 @@ def _our_settings(choice: Choice) -> dict[str, Any]:
     return asdict(Settings.from_mapping(given)) | {"use_masks": use_masks}
 
 
-def _ours(choice: Choice, env: gym.Env) -> Algorithm:
+def _ours(choice: Choice, env: gym.Env, task: Task) -> Algorithm:
     from protorefine.agents.prototype_lspi import PrototypeLSPI
 
     settings = _our_settings(choice)
     PrototypeLSPI(env, **settings)  # refuses the spaces that it cannot take
+    if task.exact and settings["memory"] not in ("auto", 0):
+        raise ValueError(_NO_TABLE)
     defaults = _our_settings(Choice(OURS, OURS, {}))
     changed = {name: value for name, value in settings.items() if value != defaults[name]}
     return Algorithm(choice.label, OURS, settings, _origin("defaults", changed))
@@ -162,7 +165,7 @@ def _ours(choice: Choice, env: gym.Env) -> Algorithm:
 def _baseline(choice: Choice, env: gym.Env, task: Task) -> Algorithm:
     BaselineSpaces(choice.name, env)  # refuses the spaces that it cannot take
     if choice.name == catalogue.RECURRENT and task.exact:
-        raise ValueError("a policy with memory cannot be scored from a transition table.")
+        raise ValueError(_NO_TABLE)
     tuned_on, tuned = tuned_settings(choice.name, lineage(env))
     source = f"RL Zoo, {tuned_on}" if tuned_on else "untuned, RL Zoo's default"
     if choice.name == "droq":

@@ -64,8 +64,8 @@ def random_log(env, steps):
     return [np.array(column) for column in zip(*rows, strict=True)]
 
 
-def fitted(env, steps=300, log=None):
-    agent = PrototypeLSPI(env, **QUICK)
+def fitted(env, steps=300, log=None, **settings):
+    agent = PrototypeLSPI(env, **QUICK | settings)
     return agent.fit(Transitions(*(log or random_log(env, steps))))
 
 
@@ -75,17 +75,18 @@ def topics(agent):
 
 def test_a_hidden_velocity_is_found_in_a_log_and_after_loading(tmp_path):
     whole = gym.make("Pendulum-v1")
-    assert fitted(whole).diagnose() == []
-    agent = fitted(TransformObservation(whole, lambda seen: seen[:2], Box(-1, 1, (2,))))
+    assert fitted(whole, memory=0).diagnose() == []
+    agent = fitted(TransformObservation(whole, lambda seen: seen[:2], Box(-1, 1, (2,))), memory=0)
     [finding] = agent.diagnose()
-    assert "hides state" in finding and "FrameStackObservation" in finding
+    assert "hides state" in finding and "memory='auto'" in finding
     agent.save(tmp_path / "agent")
     assert PrototypeLSPI.load(tmp_path / "agent").diagnose() == [finding]
 
 
-def test_a_delayed_action_is_told_from_a_hidden_velocity():
-    [finding] = fitted(Line(abs, delayed=True)).diagnose()
-    assert "hides state" in finding and "add the last one" in finding
+def test_a_delayed_action_is_reported_only_while_memory_is_off():
+    [finding] = fitted(Line(abs, delayed=True), memory=0).diagnose()
+    assert "hides state: a memory of" in finding
+    assert fitted(Line(abs, delayed=True)).diagnose() == []
 
 
 @pytest.mark.parametrize("hidden", [True, False])

@@ -1,0 +1,69 @@
+"""Held-out errors of least squares, without refitting from the rows."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+_FOLDS = 5
+_RIDGE = 1e-6  # For each row, on regressors of unit variance.
+_RIDGES = 10.0 ** np.arange(-6, 3, 2)
+_WIDTH = 1.5  # Of the radial basis functions, in root mean square distances from the mean.
+
+
+class BlockedRegression(NamedTuple):
+    """Cross-validation on blocks of consecutive rows (Bergmeir and Benítez 2012).
+
+    Each block's products are kept, so any subset of the p regressors is scored in O(p³).
+    """
+
+    grams: np.ndarray  # (folds, p + 1, p + 1) XᵀX, with a constant last
+    moments: np.ndarray  # (folds, p + 1, m) XᵀY
+    squares: np.ndarray  # (m,) the diagonal of YᵀY over all blocks
+
+    @classmethod
+    def of(cls, regressors: np.ndarray, targets: np.ndarray) -> Self:
+        """From (n, p) regressors and (n, m) targets, in the order of time."""
+        count, targets = len(targets), targets - targets.mean(axis=0)
+        xs = np.array_split(np.column_stack([_standardised(regressors), np.ones(count)]), _FOLDS)
+        grams = np.array([x.T @ x for x in xs])
+        moments = np.array(
+            [x.T @ y for x, y in zip(xs, np.array_split(targets, _FOLDS), strict=True)]
+        )
+        return cls(grams / count, moments / count, np.square(targets).mean(axis=0))
+
+    def errors(self, used: np.ndarray) -> np.ndarray:
+        """(m,) each target's mean square error on the regressors with these indices."""
+        used = np.append(used, -1)
+        grams, moments = self.grams[:, used[:, None], used], self.moments[:, used]
+        system = grams.sum(axis=0) - grams + _RIDGE * np.eye(len(used))
+        weights = np.linalg.solve(system, moments.sum(axis=0) - moments)
+        return self.squares + (weights * (grams @ weights - 2 * moments)).sum(axis=(0, 1))
+
+
+def kernel_residuals(inputs: np.ndarray, targets: np.ndarray, centres: int) -> np.ndarray:
+    """(n, m) leave-one-out residuals (Allen 1974) of ridge regression on the inputs and on RBFs.
+
+    The RBFs sit on evenly spaced rows. Each target gets the ridge with the least error.
+    """
+    states = _standardised(inputs)
+    chosen = states[:: -(-len(states) // centres)]
+    lengths = np.square(states).sum(axis=1, keepdims=True)
+    squares = lengths - 2 * states @ chosen.T + np.square(chosen).sum(axis=1)
+    rbfs = np.exp(-squares / (2 * _WIDTH**2 * (lengths.mean() or 1.0)))
+    features, centred = (
+        np.hstack([states, rbfs - rbfs.mean(axis=0)]),
+        targets - targets.mean(axis=0),
+    )
+    variances, axes = np.linalg.eigh(features.T @ features)
+    rotated = features @ axes
+    shrunk = 1 / (np.maximum(variances, 0) + _RIDGES[:, None])
+    leverages, moments = shrunk @ np.square(rotated).T + 1 / len(states), rotated.T @ centred
+    fitted = np.array([rotated @ (each[:, None] * moments) for each in shrunk])
+    residuals = (centred - fitted) / np.maximum(1 - leverages, 1e-6)[:, :, None]
+    best = np.square(residuals).sum(axis=1).argmin(axis=0)
+    return np.take_along_axis(residuals, best[None, None], axis=0)[0]
+
+
+def _standardised(columns: np.ndarray) -> np.ndarray:
+    scale = np.where(np.ptp(columns, axis=0), columns.std(axis=0), np.inf)
+    return (columns - columns.mean(axis=0)) / np.where(scale > 0, scale, np.inf)
