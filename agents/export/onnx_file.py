@@ -64,7 +64,7 @@ def load(path: PathLike, observing: ObservationCodec, acting: ActionCodec) -> Ca
         inputs = {"observation": rows.astype(np.float32)}
         if state is not None:
             kept = np.logical_not(starts).reshape(-1, 1)
-            inputs["state"] = np.float32(state * kept)
+            inputs["state"] = (state * kept).astype(np.float32)
         if masked:
             assert isinstance(acting, FiniteActions)
             masks = np.ones(acting.count, bool) if action_masks is None else action_masks

@@ -8,7 +8,7 @@ later step shifts it.
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Signals(NamedTuple):
     def of(cls, layout: Layout) -> Self:
         flagged = layout.categorical & (layout.high - layout.low < MAX_LABELS)
         ranges = zip(layout.low, layout.high, flagged, strict=True)
-        values = [np.arange(low, high + 1) if flag else [] for low, high, flag in ranges]
+        values: list[Any] = [np.arange(low, high + 1) if flag else [] for low, high, flag in ranges]
         values += [[]] * layout.action_dims or [np.arange(layout.n_actions)]
         labels = [each if len(each) > 2 else [np.nan] for each in values]
         columns = np.repeat(np.arange(len(labels)), [len(each) for each in labels])
@@ -118,8 +118,9 @@ class Memory:
             high = np.where(np.isnan(self.signals.labels), spans, 1)[self.entries]
             low = np.where(acted, 0, -high)
         labels = np.full(len(low), discrete and own.categorical.all())
-        parts = zip((own.low, own.high, own.categorical), (low, high, labels), strict=True)
-        return Layout(*map(np.concatenate, parts), discrete, own.n_actions, own.action_dims)
+        low, high = np.append(own.low, low), np.append(own.high, high)
+        labels = np.append(own.categorical, labels)
+        return replace(own, low=low, high=high, categorical=labels, discrete=discrete)
 
     @cached_property
     def limits(self) -> np.ndarray:

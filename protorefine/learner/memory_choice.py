@@ -85,7 +85,7 @@ class _Forecasts(NamedTuple):
         most = len(places) // config.rows_per_regressor
         if not outcomes.size or always.shape[1] >= most:
             return None
-        residuals = kernel_residuals(present, outcomes, _CENTRES)
+        residuals = kernel_residuals(present[:, :count], present[:, count:], outcomes, _CENTRES)
         changes, errors = outcomes[places].sum(axis=1), residuals[places].sum(axis=1)
         regression = BlockedRegression.of(
             np.hstack([always, *(signals.of_steps(samples[earlier]) for earlier in past.T)]),

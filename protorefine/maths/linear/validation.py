@@ -7,7 +7,8 @@ import numpy as np
 _FOLDS = 5
 _RIDGE = 1e-6  # For each row, on regressors of unit variance.
 _RIDGES = 10.0 ** np.arange(-6, 3, 2)
-_WIDTH = 1.5  # Of the radial basis functions, in root mean square distances from the mean.
+# The widths of radial basis functions (RBFs), in root mean square distances from the mean.
+_WIDE, _NARROW = 1.5, (0.5, 0.15)
 
 
 class BlockedRegression(NamedTuple):
@@ -40,20 +41,18 @@ class BlockedRegression(NamedTuple):
         return self.squares + (weights * (grams @ weights - 2 * moments)).sum(axis=(0, 1))
 
 
-def kernel_residuals(inputs: np.ndarray, targets: np.ndarray, centres: int) -> np.ndarray:
+def kernel_residuals(
+    states: np.ndarray, actions: np.ndarray, targets: np.ndarray, centres: int
+) -> np.ndarray:
     """(n, m) leave-one-out residuals (Allen 1974) of ridge regression on the inputs and on RBFs.
 
-    The RBFs sit on evenly spaced rows. Each target gets the ridge with the least error.
+    Half of the RBFs are wide and read both inputs, and the others are narrow and read the states.
+    Each target gets the ridge with the least error.
     """
-    states = _standardised(inputs)
-    chosen = states[:: -(-len(states) // centres)]
-    lengths = np.square(states).sum(axis=1, keepdims=True)
-    squares = lengths - 2 * states @ chosen.T + np.square(chosen).sum(axis=1)
-    rbfs = np.exp(-squares / (2 * _WIDTH**2 * (lengths.mean() or 1.0)))
-    features, centred = (
-        np.hstack([states, rbfs - rbfs.mean(axis=0)]),
-        targets - targets.mean(axis=0),
-    )
+    states, centred = _standardised(states), targets - targets.mean(axis=0)
+    both = np.hstack([states, _standardised(actions)])
+    narrow = (_rbfs(states, centres // 4, width) for width in _NARROW)
+    features = np.hstack([both, _rbfs(both, centres // 2, _WIDE), *narrow])
     variances, axes = np.linalg.eigh(features.T @ features)
     rotated = features @ axes
     shrunk = 1 / (np.maximum(variances, 0) + _RIDGES[:, None])
@@ -62,6 +61,14 @@ def kernel_residuals(inputs: np.ndarray, targets: np.ndarray, centres: int) -> n
     residuals = (centred - fitted) / np.maximum(1 - leverages, 1e-6)[:, :, None]
     best = np.square(residuals).sum(axis=1).argmin(axis=0)
     return np.take_along_axis(residuals, best[None, None], axis=0)[0]
+
+
+def _rbfs(inputs: np.ndarray, count: int, width: float) -> np.ndarray:
+    """Gaussians around evenly spaced rows of centred inputs, less their means."""
+    centres, lengths = inputs[:: -(-len(inputs) // count)], np.square(inputs).sum(axis=1)
+    squares = lengths[:, None] - 2 * inputs @ centres.T + np.square(centres).sum(axis=1)
+    values = np.exp(-np.minimum(squares / (2 * width**2 * (lengths.mean() or 1.0)), 50))
+    return values - values.mean(axis=0)
 
 
 def _standardised(columns: np.ndarray) -> np.ndarray:

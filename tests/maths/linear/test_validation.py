@@ -1,0 +1,25 @@
+import numpy as np
+
+from protorefine.maths.linear.validation import BlockedRegression, kernel_residuals
+
+
+def test_blocked_errors_are_those_of_refitting_without_each_block():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(50, 3))
+    targets = inputs[:, :2] + rng.normal(size=(50, 2))
+    x, squares = np.column_stack([inputs[:, [0, 2]], np.ones(50)]), []
+    for block in np.arange(50) // 10 == np.arange(5)[:, None]:
+        weights = np.linalg.lstsq(x[~block], targets[~block])[0]
+        squares.append((targets[block] - x[block] @ weights) ** 2)
+    found = BlockedRegression.of(inputs, targets).errors(np.array([0, 2]))
+    np.testing.assert_allclose(found, np.mean(squares, axis=(0, 1)), rtol=1e-4)
+
+
+def test_kernel_residuals_lose_a_smooth_function_and_keep_noise():
+    rng = np.random.default_rng(0)
+    inputs, noise = rng.uniform(-2, 2, (200, 2)), rng.normal(size=200)
+    targets = np.column_stack([np.sin(inputs[:, 0]) * inputs[:, 1], noise])
+    smooth, noisy = kernel_residuals(*inputs.T[..., None], targets, 200).var(axis=0) / targets.var(
+        axis=0
+    )
+    assert smooth < 0.01 and 0.95 < noisy < 1.1
