@@ -274,7 +274,7 @@ class Windows:
     gain_to_keep: float = 1.2  # A good policy's actions show what is hidden, so the gain shrinks.
     gain_to_change: float = 1.5  # Another window must win by this, as the fit then starts afresh.
     error_floor: float = 0.005  # A smaller share of the variance hardly matters to control.
-    value_cost: float = 0.05  # Each value in the window must lower the log error by this.
+    value_cost: float = 0.15  # Each value in the window must lower the log error by this.
     stretch: int = 16  # Thinning drops stretches of this many windows' length.
 
 
