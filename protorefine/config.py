@@ -275,6 +275,9 @@ class Windows:
     gain_to_change: float = 1.5  # Another window must win by this, as the fit then starts afresh.
     error_floor: float = 0.005  # A smaller share of the variance hardly matters to control.
     value_cost: float = 0.15  # Each value in the window must lower the log error by this.
+    # A window of a given length drops a value if the present leaves less than the first share of
+    # its last change's variance, and takes it if more than the second.
+    implied: tuple[float, float] = (0.005, 0.03)
     stretch: int = 16  # Thinning drops stretches of this many windows' length.
 
 

@@ -280,7 +280,8 @@ def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays)
         )
         learner.set_task(goal and goal.task)
     selection = Selection(kind, compared_at, bool(record["counts_excluded"]))
-    learner.state = State(fit, fitted_at, selection, regimes, chosen_at)
+    depths = tuple(fit.memory.depths) if fit else ()
+    learner.state = State(fit, fitted_at, selection, regimes, depths, chosen_at)
     return learner
 
 

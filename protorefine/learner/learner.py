@@ -137,9 +137,11 @@ class Learner:
         same = (
             replace(config, settings=replace(config.settings, lookahead=lookahead)) == self.config
         )
+        depths = self.state.depths if config.settings.memory == self.config.settings.memory else ()
         self.config = config
         if not same:
-            self.state, self.loaded, self.report = State(regimes=self.state.regimes), None, None
+            self.state = State(regimes=self.state.regimes, depths=depths)
+            self.loaded, self.report = None, None
             self.thin()
             if len(self.buffer):
                 self.replan()

@@ -74,7 +74,7 @@ class Memory:
         blank = cls(buffer.layout, depths, np.zeros((1 + signals.observed, depths.sum())))
         windows, ages = blank._windows(buffer)
         if not len(rows := np.flatnonzero(ages >= blank.length)):
-            return blank
+            return blank if (ages >= 0).any() else cls()
         rows = rows[:: 1 + len(rows) // _PRIOR_ROWS]
         inputs = signals.read(buffer.samples.observations[rows], signals.observed)
         mean, scale = inputs.mean(axis=0), np.where(np.ptp(inputs, axis=0), inputs.std(axis=0), 0)

@@ -18,10 +18,26 @@ _ROUNDING = 1e-5  # A change that varies by less than this share of its series i
 _MAX_ROWS, _MAX_LAGGED, _CENTRES = 1000, 256, 200  # These bound the cost of a choice.
 
 
-def full_depths(buffer: ReplayBuffer, length: int) -> np.ndarray:
-    """(S,) that many steps of every signal, or none if no sample follows another."""
-    linked = length > 0 and (buffer.previous_rows() >= 0).any()
-    return np.full(len(Signals.of(buffer.layout).columns), length * linked)
+def asked_depths(
+    buffer: ReplayBuffer, in_use: np.ndarray, length: int, config: Windows
+) -> np.ndarray:
+    """(S,) that many steps of each signal, or none if no sample follows another.
+
+    An observed value is left out if its last change follows from the present and the last action,
+    as a place's does beside its speed. Such a past says nothing new, and is costly to learn around.
+    """
+    if not length or not (buffer.previous_rows() >= 0).any():
+        return in_use[:0]
+    signals, samples = Signals.of(buffer.layout), buffer.samples[~buffer.samples.terminated]
+    depths, count = np.full(len(signals.columns), length), signals.observed
+    if buffer.layout.discrete or len(samples) < config.rows_per_regressor * len(depths):
+        return depths
+    samples = samples[:: 1 + len(samples) // _MAX_ROWS]
+    steps, reached = signals.of_steps(samples), signals.read(samples.next_observations, count)
+    errors = kernel_residuals(reached, steps[:, count:], steps[:, :count], _CENTRES).var(axis=0)
+    limits = np.where(in_use[:count] > 0 if in_use.any() else False, *config.implied)
+    depths[:count] *= errors > limits * steps[:, :count].var(axis=0)
+    return depths
 
 
 def helpful_depths(buffer: ReplayBuffer, in_use: np.ndarray, config: Windows) -> np.ndarray:

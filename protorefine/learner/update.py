@@ -11,7 +11,7 @@ from protorefine.learner.changes import Regimes, current_samples, detect_change
 from protorefine.learner.fit import Fit
 from protorefine.learner.fitting import average_fits, fit_model, fit_policy
 from protorefine.learner.memory import NO_MEMORY, Memory
-from protorefine.learner.memory_choice import full_depths, helpful_depths
+from protorefine.learner.memory_choice import asked_depths, helpful_depths
 from protorefine.learner.offline import keep_near_behaviour, mostly_offline
 from protorefine.learner.report import FitReport, held_out_errors
 from protorefine.learner.selection import Selection, fixed_kind, select_model, suits_counting
@@ -28,7 +28,8 @@ class State:
     fitted_at: int = 0  # The fit has seen the samples before this step.
     selection: Selection = Selection()
     regimes: Regimes = Regimes()
-    memory_chosen_at: int = 0  # The steps that had been taken at the last choice of a window.
+    depths: tuple[int, ...] = ()  # The memory's, which outlast a fit that is dropped.
+    memory_chosen_at: int = 0  # The steps that had been taken at the last choice of them.
 
     @property
     def memory(self) -> Memory:
@@ -85,21 +86,25 @@ def update(
     seconds = time.process_time() - began
     report = FitReport(len(observed), *metrics, *errors, seconds, log)
     fit = replace(fit, offline=offline, memory=memory)
-    return State(fit, buffer.added, selection, regimes, chosen_at), report
+    return State(fit, buffer.added, selection, regimes, tuple(memory.depths), chosen_at), report
 
 
 def next_memory(
     state: State, buffer: ReplayBuffer, task: GoalTask | None, config: Config
 ) -> tuple[Memory, int]:
-    """The next fit's memory, and when its window was chosen. Goals and counts take none."""
-    depths, chosen_at = state.memory.depths, state.memory_chosen_at
+    """The next fit's memory, and when its window was chosen. "auto" skips goals and counts."""
+    depths, chosen_at = np.array(state.depths, np.int64), state.memory_chosen_at
     if any(state.regimes.differs):  # Other dynamics may have had another past.
         buffer = buffer.taken(state.regimes.at(buffer.steps) != "dynamics")
-    if config.settings.memory != "auto":
-        return Memory.fit(buffer, full_depths(buffer, int(config.settings.memory))), chosen_at
-    if task or _counted(state.selection, buffer, config):
-        return NO_MEMORY, chosen_at
-    if not state.fit or buffer.added >= config.memory.growth * chosen_at:
+    due = (
+        buffer.added >= config.memory.growth * chosen_at or state.regimes.followed_from > chosen_at
+    )
+    if isinstance(length := config.settings.memory, int):
+        if due or not depths.any():
+            depths, chosen_at = asked_depths(buffer, depths, length, config.memory), buffer.added
+    elif task or _counted(state.selection, buffer, config):
+        depths = depths[:0]
+    elif due:
         depths, chosen_at = helpful_depths(buffer, depths, config.memory), buffer.added
     return Memory.fit(buffer, depths), chosen_at
 
@@ -117,7 +122,7 @@ def _same_task(state: State, regimes: Regimes, memory: Memory, task: GoalTask | 
     since = regimes.followed_from
     # The second test catches a call of `forget_rewards` since the last fit.
     changed = since != state.regimes.followed_from or 0 < since >= state.fitted_at
-    changed |= not np.array_equal(memory.depths, state.memory.depths)
+    changed |= tuple(memory.depths) != state.depths
     return bool(state.fit and not changed and (task is None) == (state.fit.goal is None))
 
 

@@ -3,6 +3,7 @@
 import copy
 import runpy
 import warnings
+from dataclasses import replace
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -88,6 +89,14 @@ def test_a_late_action_is_learned(agent):
 def test_a_log_gives_a_memory_too(agent):
     fitted = PrototypeLSPI(Slide(), **QUICK).fit(agent.transitions())
     assert fitted.memory_length == 3 and returns(fitted).mean() > 1.5 * RULE
+
+
+def test_a_window_in_use_outlasts_a_new_plan():
+    # No window would be taken by so high a gain, but one in use is kept.
+    fitted = PrototypeLSPI(Slide(), **QUICK).learn(100)
+    config = fitted._learner.config
+    fitted._learner.config = replace(config, memory=replace(config.memory, gain=1e9, growth=1.0))
+    assert fitted.replan(gamma=0.9).memory_length == 3
 
 
 def test_vector_environments_and_thinning_keep_the_windows():

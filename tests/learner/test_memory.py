@@ -10,7 +10,7 @@ from protorefine.data.samples import Layout, Samples
 from protorefine.learner.buffer import ReplayBuffer
 from protorefine.learner.learner import Learner
 from protorefine.learner.memory import Memory
-from protorefine.learner.memory_choice import helpful_depths
+from protorefine.learner.memory_choice import asked_depths, helpful_depths
 
 NONE = np.zeros(0, int)
 
@@ -129,6 +129,14 @@ def test_the_errors_of_a_linear_model_are_not_taken_for_hidden_state():
         return seen
 
     assert chosen(simulated(observe)) == []
+
+
+def test_a_window_that_is_asked_for_leaves_out_what_the_present_implies():
+    def observe(actions, rng):
+        speeds = rng.normal() + np.append(0, np.cumsum(0.1 * actions))
+        return np.column_stack([speeds.cumsum(), speeds, rng.normal(size=len(speeds))])
+
+    assert asked_depths(simulated(observe), NONE, 3, Config().memory).tolist() == [0, 0, 3, 3]
 
 
 def test_a_window_in_use_stays_unless_it_is_clearly_wrong():
