@@ -272,7 +272,7 @@ class Selection:
     """Model selection by held-out error."""
 
     counts_factor: float = 0.95  # Errors are scaled by these, as counts are cheap,
-    network_factor: float = 0.8  # and networks go on improving after their first fit.
+    network_factor: float = 1.0
     networks_from: int = 700  # With fewer samples, held-out errors are mostly sampling noise.
     networks_above_error: float = 0.1  # A smaller error is not worth the networks' seconds.
     networks_above_dims: int = 6  # RBFs can fill this many dimensions of state and action.
@@ -287,6 +287,27 @@ class Handover:
     horizons: float = 1.5  # They last this many times 1 / (1 - γ),
     max_steps: int = 200  # and at most this long.
     standard_errors: float = 1.0  # The new policy fails if it loses by this many.
+
+
+@dataclass(frozen=True)
+class Windows:
+    """The window of past steps that `memory="auto"` chooses by held-out error."""
+
+    growth: float = 1.5  # It is chosen again when the steps have grown by this factor.
+    longest: int = 12
+    horizon: int = 4  # Of the forecasts. Over longer ones, the actions to come explain too much.
+    rows_per_regressor: int = 4  # With fewer, held-out errors are mostly sampling noise.
+    # A window is taken if it divides some error by this. With all state in sight, a model's
+    # imperfection lets it divide by up to about 2, and with a dead time by 10 to 200.
+    gain: float = 4.0
+    gain_to_keep: float = 1.2  # A good policy's actions show what is hidden, so the gain shrinks.
+    gain_to_change: float = 1.5  # Another window must win by this, as the fit then starts afresh.
+    error_floor: float = 0.005  # A smaller share of the variance hardly matters to control.
+    value_cost: float = 0.15  # Each value in the window must lower the log error by this.
+    # A window of a given length drops a value if the present leaves less than the first share of
+    # its last change's variance, and takes it if more than the second.
+    implied: tuple[float, float] = (0.005, 0.03)
+    stretch: int = 16  # Thinning drops stretches of this many windows' length.
 
 
 @dataclass(frozen=True)
@@ -379,6 +400,7 @@ class Config:
     network: Network = Network()
     selection: Selection = Selection()
     handover: Handover = Handover()
+    memory: Windows = Windows()
     novelty: Novelty = Novelty()
     changes: Changes = Changes()
     goals: Goals = Goals()

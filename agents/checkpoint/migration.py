@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -19,25 +20,20 @@ from protorefine.agents.checkpoint.schema import (
     indices,
 )
 from protorefine.agents.checkpoint.upgrade import spaces_of
-from protorefine.data.samples import Layout
+from protorefine.data.paths import preceding
+from protorefine.data.samples import Layout, Samples
 from protorefine.models.normaliser import Normaliser
 
 _INPUTS = "column", "label", "mean", "scale", "low", "high", "floor", "ceiling", "example"
 _COORDINATES = "sources", "labels", *_INPUTS[2:]  # Format 2's names for the same.
 _FARTHEST = 1e6  # Format 2 had no floor or ceiling, and clipped every state here.
-# From the parts of a name in format 2's model to those in version 1 of the cache.
+# From the parts of a name in format 2's networks to those in version 2 of the cache.
 _CACHE_NAMES = {
     "coordinates": "normaliser",
     "sources": "columns",
     "points": "states",
-    "dynamics": "mean",
-    "switches": "binary",
     "motion": "dynamics",
-    "switching": "binary_log_odds",
     "ending": "termination",
-    "sharp": "sharp_reward",
-    "misses": "residuals",
-    "switched": "next_binary",
     "walls": "thresholds",
     "places": "limits",
     "flags": "binary",
@@ -115,8 +111,11 @@ def _from_progress(
         found |= _from_counts(layout, old) if kind == "counts" else _from_continuous(kind, old)
     found["samples/steps"] = np.arange(seen - count, seen)
     found["samples/from_log"] = np.arange(count) * seen < progress["logged"] * count
+    found["samples/previous"] = _previous_steps(layout, found, seen)
+    found |= _none("memory")
     record = {
         "samples_added": seen,
+        "memory_chosen_at": 0,
         "fitted_at": progress["fitted"],
         "changes": history["changes"],
         "forgotten_at": 0,
@@ -125,7 +124,7 @@ def _from_progress(
         "counts_excluded": choice["counted"],
         "random_state": progress["rng"],
         "last_fit": progress["report"],
-        "cache_version": 1,
+        "cache_version": 2,
         FROM_FORMAT_2: True,
     }
     rows = history["dynamics_from"], history["rewards_from"]
@@ -133,6 +132,20 @@ def _from_progress(
     segments = [(0, "dynamics"), (dynamics_from, "rewards"), (record["regime_from"], "")]
     record["segments"] = list(dict(segments).items())  # This drops the empty ones.
     return record, found
+
+
+def _previous_steps(layout: Layout, arrays: Arrays, seen: int) -> np.ndarray:
+    """A sample is taken to follow the one that led to its observation.
+
+    If samples were thinned away, whole numbers also meet by chance, so none are joined.
+    """
+    table = {name: Array("bool n") for name in ("terminated", "truncated", "starts")}
+    table |= {name: Array("float n d") for name in ("observations", "next_observations")}
+    reading = Reading(dict(arrays), {"n": (count := len(arrays["samples/rewards"]))}, {})
+    for name, entry in table.items():
+        entry.read(f"samples/{name}", reading)
+    rows = preceding(Samples(*(arrays[f"samples/{field.name}"] for field in fields(Samples))))
+    return np.where((rows < 0) | (layout.discrete and count < seen), -1, seen - count + rows)
 
 
 def _check_policy(kind: str, old: Arrays, sizes: Sizes) -> None:
@@ -185,11 +198,11 @@ def _from_continuous(kind: str, old: Arrays) -> Arrays:
         for name, array in model.items()
         if name not in ("gamma", "forfeit")
     }
-    cache = _one_of("model", kind, cached)
+    # A kernel model is estimated again from the samples, which takes a moment and needs no JAX.
+    cache = _one_of("model", kind, cached) if kind == "network" else _none("model")
     cache |= _none("goal_examples")
-    if aim:
+    if aim and kind == "network":
         cache |= {"goal_examples": np.array("goals"), "goal_examples/goals": aim["examples"]}
-    cache |= {"newest": old["latest"], **_inside("newest", _under("latest", old))}
     return _one_of("policy", "layers", policy) | _planning(numbers, goal) | _inside("cache", cache)
 
 
@@ -220,7 +233,7 @@ def _from_counts(layout: Layout, old: Arrays) -> Arrays:
     policy = _inside("inputs", inputs) | _inside("features", features)
     policy |= {"weights": outputs[prototypes], "action_range": action_range}
     numbers = 0, 0.0, values.min(), values.max(), floor, scale, 0.0
-    cache = _inside("cache", _none("model") | _none("goal_examples") | _none("newest"))
+    cache = _inside("cache", _none("model") | _none("goal_examples"))
     return _one_of("policy", "lookup", policy) | _planning(numbers, _none("goal")) | cache
 
 

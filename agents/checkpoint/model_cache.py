@@ -157,7 +157,6 @@ _CACHE = Record(
     lambda *parts: parts,
     model=OneOf(lambda model: model.kind, kernel=_KERNEL, network=_NETWORK),
     goal_examples=OneOf(lambda _: "goals", goals=Array("float N G")),
-    newest=OneOf(lambda _: "weights", weights=Array("float K 1+columns")),
 )
 
 
@@ -166,7 +165,7 @@ def write(fit: Fit | None) -> Arrays:
         return {}
     model: Any = fit.source if isinstance(fit.source, WorldModel) else None
     world, examples = (model.world, model.examples) if fit.goal and model else (model, None)
-    return _CACHE.write("cache", (world, examples, fit.newest_weights))
+    return _CACHE.write("cache", (world, examples))
 
 
 def read(
@@ -176,11 +175,10 @@ def read(
     plan: Plan,
     goal: FittedGoal | None,
     config: Config,
-) -> tuple[WorldModel | None, np.ndarray | None]:
-    """The model, and the newest fit's own weights if the policy is an average."""
-    known = {"c": plan.policy.actions.grid_encodings.shape[1], "K": len(plan.policy.weights)}
+) -> WorldModel | None:
+    known = {"c": plan.policy.actions.grid_encodings.shape[1]}
     known |= {"G": len(goal.scale)} if goal else {}
     given = {"layout": layout, "kernel": config.kernel, "uncertainty": config.network.uncertainty}
-    model, examples, newest = read_all(_CACHE, "cache", arrays, sizes | known, **given)
+    model, examples = read_all(_CACHE, "cache", arrays, sizes | known, **given)
     require("goal_examples", (examples is not None) == bool(model and goal))
-    return GoalModel.of(model, goal, examples, config) if model and goal else model, newest
+    return GoalModel.of(model, goal, examples, config) if model and goal else model

@@ -83,18 +83,18 @@ def fit_policy(
     return Fit(model.kind, plan, model, goal, config), metrics
 
 
-def average_fits(
-    fit: Fit, previous: Fit, samples: Samples, n_current: int, n_new: int, rng: np.random.Generator
+def with_better_policy(
+    fit: Fit, incumbent: LinearPolicy, samples: Samples, rng: np.random.Generator
 ) -> Fit:
-    """The fit, but with the previous policy if its own does worse in its model."""
+    """The fit, but with the incumbent policy if its own does worse in its model."""
     model, config = fit.model, fit.config
     if not isinstance(model, WorldModel) or len(samples) < config.handover.test_from:
         return fit
     simulator = Simulator(model, fit.plan.objective)
     starts = Starts(model, samples, config.planner(fit.kind), rng)
-    new, old = (each.policy.outputs_in(model) for each in (fit, previous))
+    new, old = (policy.outputs_in(model) for policy in (fit.policy, incumbent))
     if is_worse(simulator, new, old, starts, config.handover, rng):
-        return replace(fit, plan=fit.plan._replace(policy=previous.policy))
+        return replace(fit, plan=fit.plan._replace(policy=incumbent))
     return fit
 
 

@@ -16,7 +16,7 @@ from protorefine.models.normaliser import MAX_LABELS
 from protorefine.models.world_model import Model, prediction_error
 from protorefine.settings import COUNT_BASES, Settings
 
-_MAX_SCORED = 1000
+_MIN_SCORED, _MAX_SCORED = 100, 1000
 # Counts serve if the distinct observations are at most these shares of all that were seen.
 _DISTINCT_WHOLE_NUMBERS, _DISTINCT_REALS = 0.7, 0.2
 
@@ -38,39 +38,45 @@ def select_model(
     config: Config,
     rng: np.random.Generator,
 ) -> Selection:
-    """The last `n_new` samples are new to the `previous` fit. Networks are never given up."""
+    """The last `n_new` samples are new to the `previous` fit."""
     if kind := fixed_kind(layout, config.settings):
         if kind == "counts" and not layout.discrete:
             _require_repeats(samples, config.settings.max_states)
         return Selection(kind)
-    if selection.kind == "network" and jax_installed():
-        return selection
     samples, count = task.without_goals(samples) if task else samples, len(samples)
-    excluded = selection.counts_excluded or task is not None
+    excluded = selection.counts_excluded or selection.kind == "network" or task is not None
     countable = not excluded and suits_counting(layout, samples, config.settings.max_states)
     if countable and (selection.kind == "counts" or (layout.discrete and not selection.kind)):
         return Selection("counts", selection.compared_at)
-    if layout.action_dims > MAX_GRID_AXES and jax_installed():
-        return Selection("network")  # The kernel model's cost grows with each axis.
+    if first_kind(layout, config.settings) == "network":
+        return Selection("network")
 
     # The kernel model is the default. It is compared with another if there is reason to.
     excluded = excluded or selection.kind == "counts"
-    # Without a previous model to test, the kernel model is suspect until it has been tested below.
     tested = previous.world if previous and n_new else None
-    poor = count >= config.selection.networks_from and (
-        tested is None or _outgrown(tested, layout, samples[-n_new:], config)
-    )
-    if count < max(2 * selection.compared_at, 10) or not (countable or poor):
-        return Selection("kernel", selection.compared_at, excluded)
-    past, held_out = samples[: 4 * count // 5], samples[4 * count // 5 :]
-    kernel = fit_model("kernel", layout, past, None, None, config, rng)
-    factors = {"counts": config.selection.counts_factor, "network": config.selection.network_factor}
-    kind, rival = "kernel", "counts" if countable else "network"
-    if countable or ((tested or _outgrown(kernel, layout, held_out, config)) and jax_installed()):
-        model = fit_model(rival, layout, past, None, None, config, rng)
-        error = factors[rival] * relative_error(model, held_out, kernel)
-        kind = rival if error < relative_error(kernel, held_out, kernel) else kind
-    return Selection(kind, count, excluded)
+    due = count >= max(2 * selection.compared_at, 10)
+    if selection.kind == "network" and jax_installed():
+        if not (due and tested and _MIN_SCORED <= n_new < count):
+            return selection
+        # The networks in use have had many fits, so they themselves are tested, on what is new.
+        past, held_out, rival = samples[:-n_new], samples[-n_new:], tested
+        kernel = fit_model("kernel", layout, past, None, None, config, rng)
+    else:
+        # Without a previous model to test, the kernel model is suspect until it has been tested.
+        poor = count >= config.selection.networks_from and (
+            tested is None or _outgrown(tested, layout, samples[-n_new:], config)
+        )
+        if not (due and (countable or (poor and jax_installed()))):
+            return Selection("kernel", selection.compared_at, excluded)
+        past, held_out = samples[: 4 * count // 5], samples[4 * count // 5 :]
+        kernel = fit_model("kernel", layout, past, None, None, config, rng)
+        if not (countable or tested or _outgrown(kernel, layout, held_out, config)):
+            return Selection("kernel", count, excluded)
+        rival = fit_model("counts" if countable else "network", layout, past, None, None, config, rng)
+    factor = config.selection.counts_factor if countable else config.selection.network_factor
+    print("SEL", count, selection.kind, rival.kind, relative_error(rival, held_out, kernel), relative_error(kernel, held_out, kernel), flush=True)
+    wins = factor * relative_error(rival, held_out, kernel) < relative_error(kernel, held_out, kernel)
+    return Selection(rival.kind if wins else "kernel", count, excluded)
 
 
 def fixed_kind(layout: Layout, settings: Settings) -> str | None:
@@ -78,6 +84,12 @@ def fixed_kind(layout: Layout, settings: Settings) -> str | None:
     if settings.model != "auto":
         return settings.model
     return "counts" if settings.basis in COUNT_BASES and layout.discrete else None
+
+
+def first_kind(layout: Layout, settings: Settings) -> str:
+    """The kind whose schedule sets the first fit. The kernel model's cost grows with each axis."""
+    many_axes = layout.action_dims > MAX_GRID_AXES and jax_installed()
+    return fixed_kind(layout, settings) or ("network" if many_axes else "kernel")
 
 
 def suits_counting(layout: Layout, samples: Samples, max_states: int) -> bool:
