@@ -243,6 +243,7 @@ class Network:
     termination: Training = Training((48, 48), 400, 0.01, 256)
 
     multi_step: int = 3  # The dynamics train on this many consecutive steps.
+    jump_errors: float = 5.0  # A residual of this many predicted errors is no noise but a jump.
     huber_delta: float = 0.1
     binary_variables: bool = True  # Two-valued coordinates get log-odds, and are drawn.
     termination_thresholds: bool = True  # Plans find the gaps in a classifier that has none.

@@ -25,11 +25,15 @@ class Networks(NamedTuple):
 
     def __call__(self, inputs: Any) -> Any:
         """(E, n, inputs) or (n, inputs) to (E, n, outputs)."""
-        hidden = inputs = inputs.astype(self.skip.dtype)
+        inputs = inputs.astype(self.skip.dtype)
+        return self.hidden(inputs) @ self.weights[-1] + self.biases[-1] + inputs @ self.skip
+
+    def hidden(self, inputs: Any) -> Any:
+        """The last hidden layer."""
         for weights, biases in zip(self.weights[:-1], self.biases, strict=False):
-            hidden = hidden @ weights + biases
-            hidden *= sigmoid(hidden)
-        return hidden @ self.weights[-1] + self.biases[-1] + inputs @ self.skip
+            inputs = inputs @ weights + biases
+            inputs *= sigmoid(inputs)
+        return inputs
 
 
 class Thresholds(NamedTuple):

@@ -16,6 +16,7 @@ import optax
 from protorefine.config import Network, Training
 from protorefine.data.paths import following
 from protorefine.data.samples import Layout, Samples
+from protorefine.maths.linear.least_squares import regress
 from protorefine.models.actions import Actions, sampled_limits
 from protorefine.models.network.device import one_core
 from protorefine.models.network.model import LOG_ODDS, Ensemble, NetworkModel, Networks, Thresholds
@@ -24,6 +25,7 @@ from protorefine.models.support import Support
 
 _CHUNK = 50  # Steps in one compiled call. Ctrl-C is heard between calls.
 _MAX_DRIFT = 3.0  # In usual changes. An untrained member would lead itself far from any sample.
+_RIDGE = 1e-3
 _SUPPORT = 4000  # Samples that are kept to tell where the data lies.
 
 
@@ -56,7 +58,8 @@ def fit_network_model(
     targets = np.where(binary, 2 * data.next_states > low + high, (changes - mean[:-1]) / units)
     paths = inputs, targets, following(samples)
     dynamics = _fit_dynamics(*paths, binary, units, start and start.dynamics, config, rng)
-    steps = np.hstack([inputs, changes / units])[usual_rows]
+    jumps = _jumps(dynamics, inputs, targets, binary, config.jump_errors)
+    steps = np.hstack([inputs, changes / units - jumps])[usual_rows]
     normalised = (rewards - mean[-1]) / (scale[-1] or 1)
     reward = _fit_reward(steps, normalised, start and start.reward, config, rng)
 
@@ -167,6 +170,23 @@ def _dynamics_loss(
     return total
 
 
+def _jumps(
+    dynamics: Networks, inputs: np.ndarray, targets: np.ndarray, binary: np.ndarray, limit: float
+) -> np.ndarray:
+    """(n, D) the residuals that the model's noise never gives, and 0 for the others.
+
+    A cost that comes with such a jump must be put down to the state and the action before it.
+    """
+    outputs = np.vstack([dynamics(part).mean(axis=0) for part in _batches(inputs)])
+    means, errors = np.split(outputs, 2, axis=1)
+    beyond = np.abs(targets - means) > np.maximum(limit * errors, 1)
+    return (targets - means) * (beyond & ~binary)
+
+
+def _batches(rows: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(rows, 1 + len(rows) // _SUPPORT)
+
+
 def _fit_reward(
     steps: np.ndarray,
     targets: np.ndarray,
@@ -182,7 +202,14 @@ def _fit_reward(
         return steps[rows], targets[rows]
 
     start = start or _new_networks(1, [steps.shape[1], *training.hidden, 1], rng)
-    return _trained(start, _reward_loss, (), batches, training)
+    found = _trained(start, _reward_loss, (), batches, training)
+    # Adam shrinks a rare large gradient, so least squares corrects the last layer.
+    hidden = np.vstack([found.hidden(part)[0] for part in _batches(steps)]).astype(float)
+    residuals = targets - np.concatenate([found(part)[0, :, 0] for part in _batches(steps)])
+    step = regress(np.column_stack([hidden, np.ones(len(hidden))]), residuals[:, None], _RIDGE)
+    found.weights[-1][0] += step[:-1]
+    found.biases[-1][0] += step[-1:]
+    return found
 
 
 def _reward_loss(networks: Networks, steps: Any, targets: Any) -> Any:
