@@ -2,7 +2,7 @@
 
 Width alone says nothing: a heater may need all of its 5,000 W. So the first random steps only
 raise a suspicion, and a trial settles it. From the same starts, the agent does nothing, and then
-takes random actions within a hundredth of the range. If even those do great harm, the useful
+takes random actions within a tenth of the range. If even those do great harm, the useful
 actions are smaller still. The trial's steps are counted and learned from like any others.
 """
 
@@ -19,7 +19,7 @@ from protorefine.learner.buffer import ReplayBuffer
 _WIDE = 100  # A narrower range is never a stand-in for having no bounds.
 _WATCHED = 20  # steps
 _LEAP = 3  # times the largest value in a first observation
-_SHARE = 0.01  # of the range
+_SHARE = 0.1  # of the range. A policy is precise to no more than a few thousandths of it.
 _PAIRS, _LENGTH = 3, 10  # A trial has up to this many pairs of episodes of this many steps.
 _SOME_HARM, _GREAT_HARM = 0.1, 0.5  # A loss of return, as a share of the larger return's size.
 

@@ -40,6 +40,8 @@ def explored(env, calls=1):
 @pytest.mark.parametrize(
     "env",
     [
+        pytest.param(Cart(-150, 150), id="150"),
+        pytest.param(Cart(-300, 300), id="300"),
         pytest.param(Cart(-1e4, 1e4), id="1e4"),
         pytest.param(Cart(-1e10, 1e10), id="1e10"),
         pytest.param(Cart(0, 1e6), id="one-sided"),
