@@ -242,12 +242,22 @@ class Transitions:
     def to_minari(self, dataset_id: str, **metadata: Any) -> Any:
         """Create and return a local Minari dataset, with the steps grouped into episodes.
 
+        Minari cannot mark missing steps, so no episode may lack its first or a middle one.
         `metadata`, such as `author` or `env`, goes to `minari.create_dataset_from_buffers`.
         """
         data = self.with_spaces()
+        episodes = list(data._stretches())
+        if broken := len(episodes) - int(data.starts.sum()):
+            raise ValueError(
+                f"Steps are missing, as after thinning or a selection, so {broken:,} of "
+                f"{len(episodes):,} stretches begin in mid-episode. Minari would take each for a "
+                "whole episode. Write a .npz or .csv file, which keeps the true starts."
+            )
         spaces = {"observation_space": data.observation_space, "action_space": data.action_space}
-        episodes = (take(data._fields(), rows) for rows in data._episodes())
-        return minari.write(dataset_id, episodes, spaces | metadata)
+        fields = data._fields()
+        return minari.write(
+            dataset_id, (take(fields, rows) for rows in episodes), spaces | metadata
+        )
 
     def _rewarded(self, reward: RewardFunction | None) -> Self:
         if reward is None:
@@ -274,14 +284,15 @@ class Transitions:
         """(n,) flags of the steps that go on from no earlier step."""
         return ~np.isin(np.arange(len(self)), self._following())
 
-    def _following(self) -> np.ndarray:
-        """(n,) the later row that goes on from each row, or -1."""
+    def _following(self, starts: np.ndarray | None = None) -> np.ndarray:
+        """(n,) the later row that goes on from each row, or -1. No row of `starts` does."""
         before, after = side_by_side(self.observations), side_by_side(self.next_observations)
         going_on = ~(self.terminated | self.truncated)
-        adjacent = going_on & np.append((after[:-1] == before[1:]).all(axis=1), False)
+        later = np.ones(len(self), bool) if starts is None else ~starts
+        adjacent = going_on & np.append((after[:-1] == before[1:]).all(axis=1) & later[1:], False)
         following = np.where(adjacent, np.arange(1, len(self) + 1), -1)
         # Vector environments interleave their episodes, so loose ends are matched by value.
-        loose_head, loose_end = ~np.roll(adjacent, 1), going_on & ~adjacent
+        loose_head, loose_end = later & ~np.roll(adjacent, 1), going_on & ~adjacent
         waiting: defaultdict[bytes, deque[int]] = defaultdict(deque)
         for row in np.flatnonzero(loose_head | loose_end).tolist():
             if loose_head[row] and (earlier := waiting.get(key := before[row].tobytes())):
@@ -292,9 +303,10 @@ class Transitions:
                 waiting[after[row].tobytes()].append(row)
         return following
 
-    def _episodes(self) -> Iterator[list[int]]:
-        following = self._following().tolist()
-        for start in np.flatnonzero(self._unpreceded()).tolist():
+    def _stretches(self) -> Iterator[list[int]]:
+        """The rows of each unbroken run of steps within an episode."""
+        following = self._following(self._starts).tolist()
+        for start in np.setdiff1d(np.arange(len(self)), following).tolist():
             rows = [start]
             while following[rows[-1]] >= 0:
                 rows.append(following[rows[-1]])

@@ -203,6 +203,24 @@ def test_interleaved_episodes_are_followed():
     assert episodes == [[0, 1, 2], [10, 11, 12, 13], [2, 3]]
 
 
+def test_a_log_with_missing_steps_is_not_passed_off_as_episodes(tmp_path):
+    before = np.arange(8)
+    data = Transitions(before, [0] * 8, before, before + 1, before % 4 == 3)
+    with pytest.raises(ValueError, match=r"1 of 3 stretches begin in mid-episode.*\.npz"):
+        data[before != 1].to_minari("thinned-v0")
+    # An episode that lacks only its end is cut short, which Minari can say.
+    dataset = data[before != 3].to_minari("thinned-v0")
+    assert [episode.truncations.any() for episode in dataset] == [True, False]
+
+
+def test_a_known_start_continues_no_episode():
+    # The second episode starts in the state that the first has just reached.
+    before, after = np.array([0, 1, 1, 3]), np.array([1, 3, 2, 4])
+    data = Transitions(before, [0] * 4, before, after, [False] * 4, starts=[1, 1, 0, 0])
+    dataset = data.with_spaces(labels="obs").to_minari("woven-v0")
+    assert [episode.observations.tolist() for episode in dataset] == [[0, 1, 2], [1, 3, 4]]
+
+
 def test_the_columns_of_zip_are_rows():
     log = [(np.array([row, 0.5]), 1, 0.0, np.array([row + 1, 0.5]), False) for row in range(3)]
     data = Transitions(*zip(*log, strict=True))
