@@ -35,6 +35,9 @@ class Evidence(NamedTuple):
     schedule: bool = False  # It hardly answers the observation, so it is no policy to keep to.
     doubt: str | None = None  # A mark of confounding, with which no gain can be estimated.
     misleading: bool = False  # The plan rests on the very effect that is in doubt.
+    stateless: bool = (
+        False  # The actions in doubt pass for random ones, and ignore the observation.
+    )
 
 
 def examine(
@@ -79,7 +82,10 @@ def examine(
     logged, blind = (_values(fit, samples, a) for a in (samples.actions, _shifted(samples.actions)))
     saving = _mean(_values(fit, samples, _shifted(planned))[0] - logged[0])
     if faint and 2 * saving > _mean(_values(fit, samples, planned)[1] - logged[1]) > 0:
-        return Evidence(memory, schedule, _WEAK, answers or memory or not random)
+        # Such actions can pass for random ones. If they are, a refusal loses only that saving, and
+        # if not, the plan lets the state drift without limit. So it is taken only if that is free.
+        risky = answers or memory or not random or _drift_would_cost(fit, samples[going], actions)
+        return Evidence(memory, schedule, _WEAK, risky, stateless=random and not answers)
     # One who cancels only a part of it makes the action seem to work backward.
     response, score = partial_regression(reached, actions, states)
     amplifies = answers and score > config.significance and np.trace(feedback @ response) > 0
@@ -118,6 +124,15 @@ def _effect_share(fit: Fit, samples: Samples) -> float:
     windows = parts, sums[:, _WINDOW:] - sums[:, :-_WINDOW]
     squares = [(window**2).mean(axis=1) for window in windows]
     return float(max((moved / (moved + error + floor)).max() for moved, error in squares))
+
+
+def _drift_would_cost(fit: Fit, samples: Samples, actions: np.ndarray) -> bool:
+    """Whether the reward is lower in unusual states, as it is around a set-point."""
+    reached = fit.model.embed(samples.next_observations)
+    scores = (reached - reached.mean(axis=0)) / (reached.std(axis=0) + 1e-12)
+    rarity = np.linalg.norm(scores, axis=1, keepdims=True)
+    slope, score = partial_regression(samples.rewards[:, None], rarity, actions)
+    return bool(slope.item() < 0 and score > fit.config.offline.significance)
 
 
 def _values(fit: Fit, samples: Samples, actions: np.ndarray) -> np.ndarray:

@@ -26,6 +26,7 @@ from protorefine.learner.gain import Episodes
 from protorefine.learner.identification import Evidence, examine
 from protorefine.learner.report import LogReport
 from protorefine.maths.linear.least_squares import regress
+from protorefine.models.actions import best_allowed
 from protorefine.models.counts.model import CountModel
 from protorefine.models.world_model import Model, WorldModel
 
@@ -170,8 +171,9 @@ def _on_counts(
     def solved(model: CountModel, share: float) -> Fit:
         """Among the actions taken at least this share as often as each state's commonest."""
         common = model.visits >= share * model.visits.max(axis=1, keepdims=True)
-        model = replace(model, visits=model.visits * common)
-        return fit_policy(model, samples, fit, None, config, rng)[0]
+        # Among random actions the commonest is an accident, so the middle amount stands for it.
+        visits = _middle_only(model) if evidence.stateless and share else model.visits * common
+        return fit_policy(replace(model, visits=visits), samples, fit, None, config, rng)[0]
 
     def returns(judge: CountModel, fits: list[Fit]) -> list[np.ndarray]:
         """Of each fit's policy, and then of the behaviour policy."""
@@ -187,6 +189,14 @@ def _on_counts(
     tried = model.visits[states, model.actions.cells(fit.policy.act(samples.observations, None))]
     supported, step, whole = float((tried > 1).mean()), float(kept is fit), returns(model, [kept])
     return kept, _report(supported, step, evidence, episodes, found[:, [best, -1]], whole)
+
+
+def _middle_only(model: CountModel) -> np.ndarray:
+    """(S, A) visits that leave each state only the allowed action nearest to the log's mean."""
+    grid, totals = model.actions.grid, model.visits.sum(axis=0)
+    distances = np.linalg.norm(grid - totals @ grid / totals.sum(), axis=1)
+    nearest = best_allowed(-distances[None], model.allowed & (totals > 0))
+    return np.eye(len(grid), dtype=model.visits.dtype)[nearest]
 
 
 def _visits_are_random(model: CountModel, config: Offline) -> bool:

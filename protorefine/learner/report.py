@@ -39,7 +39,8 @@ class LogReport:
             gain = (
                 f"The log cannot tell the gain over the behaviour policy: {self.doubt}. The "
                 "actions may answer something that is not logged, and the policy may be worse "
-                "without it. Log that input too, or log a test with random actions."
+                "without it. Log that input too, or log a test with random actions. If you know "
+                "that these were random, the setting offline.guard=False takes the model's choices."
             )
         return (
             f"The log has tried the model's choice in {self.supported:.0%} of its states, and the "

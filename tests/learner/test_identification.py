@@ -74,6 +74,34 @@ def test_an_operator_who_answers_a_hidden_demand_is_kept_to_with_no_claim(
     assert PrototypeLSPI.load(tmp_path / "agent").last_fit == agent.last_fit
 
 
+def log_of_a_level(pay, model, seed):
+    """A level that wanders alike whatever the valve does, and the agent that is fitted to it.
+
+    The valve may be random and useless, or an operator may be matching a random demand with it.
+    """
+    rng, levels = np.random.default_rng(seed), [0.0]
+    for _ in range(600):
+        levels.append(0.9 * levels[-1] + rng.normal(0, 0.15))
+    levels, valves = np.array(levels)[:, None], rng.integers(-1, 2, 600)
+    seen = (4 * levels).round() if model == "counts" else levels
+    data = Transitions(seen[:-1], valves, pay(levels[1:, 0], valves), seen[1:], valves > 1)
+    return fitted(data, Discrete(3, start=-1), model=model, n_prototypes=2), seen
+
+
+@pytest.mark.parametrize(("model", "seed"), [("kernel", 0), *(("counts", n) for n in range(5))])
+def test_actions_that_only_look_random_are_not_given_up_at_a_set_point(model, seed):
+    agent, seen = log_of_a_level(lambda level, valve: -(level**2) - 0.3 * valve, model, seed)
+    # If the valve answers a demand, any lasting change of its mean drains or floods the tank.
+    assert abs(agent.predict(seen)[0].mean()) < 0.1
+    assert agent.last_fit.log.step == 0 and agent.last_fit.log.doubt
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_actions_are_believed_where_a_drift_would_cost_nothing(seed):
+    agent, seen = log_of_a_level(lambda level, valve: level - valve, "counts", seed)
+    assert agent.predict(seen)[0].mean() < -0.9
+
+
 def test_an_integral_that_follows_a_hidden_load_gets_no_gain_and_a_plain_one_does(tank):
     found = tank.outcome("PI, hidden load", "continuous", seed=0)
     assert np.isnan(found.gain) and found.step == 0
