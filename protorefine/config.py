@@ -149,6 +149,7 @@ class Kernel:
     width: float = 3.0  # Of the radial basis functions (RBFs).
     action_width: float = 6.0
     linear_dynamics: bool = False  # RBFs then serve the reward alone. A step test may choose this.
+    additive_reward: bool = False  # It may also choose a sum of one curve for each input.
     centres: tuple[int, int] = (60, 200)
     centres_per_root: float = 6.0  # Times √samples.
     # Each principal axis of the residuals gets its own ridge, or noise that is mixed into every
@@ -334,8 +335,6 @@ class Values:
     # `policy_value` refuses if this share of the returns' weight lies outside the samples,
     max_gap: float = 0.05
     max_single_gap: float = 0.5  # or this share from any one observation.
-    # The model still follows tried actions into unseen states, so more of that is allowed.
-    max_drift: float = 0.7
     action_margin: float = 0.1  # A model holds for this share of the actions' range past it,
     state_margin: float = 0.25  # for this many deviations past the states' range,
     min_reach: float = 1.0  # and at least this far from the nearest sample.

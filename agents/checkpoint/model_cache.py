@@ -33,6 +33,7 @@ from protorefine.data.samples import Layout
 from protorefine.learner.fit import Fit
 from protorefine.models.goals.model import GoalModel
 from protorefine.models.goals.reward import FittedGoal
+from protorefine.models.kernel.additive_reward import AdditiveReward
 from protorefine.models.kernel.events import BinaryVariables, Termination
 from protorefine.models.kernel.model import KernelModel, MeanModel, Mode
 from protorefine.models.kernel.regression import Smoother
@@ -106,7 +107,13 @@ _MODE = Record(
         Termination, log_odds=_smoother("D+c+D"), reward=_smoother("D+c+D"), limits=Array("float 2")
     ),
     sharp_reward=OneOf(
-        lambda _: "fit",
+        lambda reward: "fit" if isinstance(reward, SharpReward) else "additive",
+        additive=Record(
+            AdditiveReward,
+            knots=Array("float _knots D+c+D"),
+            weights=Array("float 1+_knots D+c+D"),
+            offset=Array("float 1"),
+        ),
         fit=Record(SharpReward, smoother=_smoother("D+c+D"), corrections=Array("float 2")),
     ),
 )

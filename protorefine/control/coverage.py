@@ -26,9 +26,8 @@ class NotCovered(ValueError):
         self.gaps = gaps  # (n, causes)
 
 
-def require_covered(gaps: np.ndarray, config: Values, drift: float = 0.0) -> None:
-    """Up to the share `drift` of an observation's return may lie in unseen states."""
-    total = gaps.sum(axis=1) - gaps[:, UNSEEN] * (gaps[:, UNSEEN] <= drift)
+def require_covered(gaps: np.ndarray, config: Values) -> None:
+    total = gaps.sum(axis=1)
     if len(total) and (total.mean() > config.max_gap or total.max() > config.max_single_gap):
         raise NotCovered(gaps)
 

@@ -94,7 +94,7 @@ def simulated_value(
     returns, total, gaps = (
         part.reshape(len(observations), copies, -1).mean(axis=1) for part in (returns, total, gaps)
     )
-    require_covered(gaps / total, coverage.config, coverage.config.max_drift)
+    require_covered(gaps / total, coverage.config)
     return returns[:, 0]
 
 

@@ -1,16 +1,18 @@
 """Simpler models for logs that cannot support the usual one: very wide logs, and step tests."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
-from protorefine.config import Config
+from protorefine.config import Config, Kernel
 from protorefine.data.samples import Layout, Samples
 from protorefine.learner.fitting import fit_model
 from protorefine.learner.selection import fixed_kind, relative_error, suits_counting
 from protorefine.maths.linear.granger import unexplained
 from protorefine.maths.linear.screening import screen
 from protorefine.models.actions import Actions
+from protorefine.models.world_model import Model
 
 _MAX_ROWS, _MAX_VALIDATED = 10_000, 3000
 _FOLDS = 4
@@ -60,13 +62,24 @@ def for_held_actions(
     # A controller's actions change slowly too, but they follow the state.
     if by_past >= config.offline.held_below or by_both <= config.offline.helps_below * by_past:
         return config
-    linear = replace(config.kernel, linear_dynamics=True)
-    additive = replace(linear, action_width=_FLAT * linear.action_width)
-    configs = [replace(config, kernel=kernel) for kernel in (config.kernel, linear, additive)]
     samples = samples[:: 1 + len(samples) // _MAX_VALIDATED]
-    folds, errors = np.arange(len(samples)) * _FOLDS // len(samples), np.zeros(len(configs))
-    for fold in range(_FOLDS):
-        rest, held_out = samples[folds != fold], samples[folds == fold]
-        models = [fit_model("kernel", layout, rest, None, None, each, rng) for each in configs]
-        errors += [relative_error(model, held_out, models[0]) for model in models]
-    return configs[errors.argmin()]
+    folds = np.arange(len(samples)) * _FOLDS // len(samples)
+    splits = [(samples[folds != fold], samples[folds == fold]) for fold in range(_FOLDS)]
+
+    @cache
+    def models(kernel: Kernel) -> list[Model]:
+        tried = replace(config, kernel=kernel)
+        return [fit_model("kernel", layout, rest, None, None, tried, rng) for rest, _ in splits]
+
+    def error(kernel: Kernel) -> float:
+        scored = zip(models(kernel), splits, models(config.kernel), strict=True)
+        return sum(relative_error(model, held_out, judge) for model, (_, held_out), judge in scored)
+
+    linear = replace(config.kernel, linear_dynamics=True)
+    flat = replace(linear, action_width=_FLAT * linear.action_width)
+    best = min(config.kernel, linear, flat, key=error)
+    best = min(best, replace(best, additive_reward=True), key=error)
+    # With no RBFs left, the model is as good between the log's paths as it is on them.
+    if best.linear_dynamics and best.additive_reward:
+        return replace(config, kernel=replace(best, distance_uncertainty=0.0), novelty_penalty=0.0)
+    return replace(config, kernel=best)

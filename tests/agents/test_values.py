@@ -147,6 +147,8 @@ def test_unseen_states_are_refused():
     agent = lag(rng.uniform(-1, 1, (300, 1)), rng.uniform(-1, 1, (300, 1)))
     with pytest.raises(ValueError, match="states unlike"):
         agent.policy_value(lambda _: [0.8], [0.0])  # It settles at 4.
+    with pytest.raises(ValueError, match="states unlike"):
+        agent.policy_value(lambda _: [0.4], [0.0])  # It leaves the samples only after some steps.
     with pytest.raises(ValueError, match=r"index 1 .* states unlike"):
         agent.policy_value(lambda _: [0.0], [[0.5], [3.0]])
 

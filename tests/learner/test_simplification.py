@@ -1,4 +1,4 @@
-"""A very wide log is fitted on the observed values that matter."""
+"""A very wide log is fitted on the values that matter, and a step test by a simpler model."""
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -36,3 +36,31 @@ def test_a_wide_log_gives_a_controller_that_reads_few_of_its_values():
     assert np.count_nonzero(agent.relevance) <= 6 and agent.relevance.argmax() == 123
     new = rng.normal(size=(100, 400))
     assert np.corrcoef(agent.predict(new)[0][:, 0], new[:, 123])[0, 1] < -0.8
+
+
+def test_a_step_test_finds_a_set_point_that_lies_beside_its_paths(tmp_path):
+    # Two temperatures follow their own heaters. The test mostly drives both alike, so each passes
+    # its set-point, but never while the other is near its own.
+    rng, seen, wanted = np.random.default_rng(0), [np.zeros(2)], np.array([0.3, -0.3])
+    powers = (rng.uniform(-0.8, 0.8, (16, 1)) + rng.uniform(-0.2, 0.2, (16, 2))).repeat(20, axis=0)
+
+    def heated(x, power):
+        return x + 0.1 * (power - x)
+
+    for power in powers:
+        seen.append(heated(seen[-1], power))
+    seen = rng.normal(seen, 0.002)
+    costs = np.abs(seen[1:] - wanted).sum(axis=1)
+    agent = PrototypeLSPI(
+        observation_space=Box(-np.inf, np.inf, (2,), np.float64),
+        action_space=Box(-1, 1, (2,), np.float64),
+        gamma=0.9,
+        seed=0,
+        max_states=200,
+    ).fit(Transitions(seen[:-1], powers, -costs, seen[1:], np.zeros(320, bool)))
+    x = np.zeros(2)
+    for _ in range(40):
+        x = heated(x, agent.predict(x)[0])
+    assert np.abs(x - wanted).sum() < 0.3 * costs.min()
+    agent.save(tmp_path / "agent")
+    assert np.array_equal(PrototypeLSPI.load(tmp_path / "agent").q_values(x), agent.q_values(x))

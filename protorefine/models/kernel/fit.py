@@ -9,6 +9,7 @@ from protorefine.config import Config, Kernel
 from protorefine.data.samples import Layout, Samples
 from protorefine.maths.refinement.cover import euclidean_cover
 from protorefine.models.actions import Actions, sampled_limits
+from protorefine.models.kernel.additive_reward import AdditiveReward
 from protorefine.models.kernel.dynamics import fit_dynamics, with_linear_dynamics
 from protorefine.models.kernel.events import BinaryVariables, Termination
 from protorefine.models.kernel.metric import improved_metric, plain_metric
@@ -97,7 +98,10 @@ def _fit_mode(
     inputs = np.hstack([data.states, data.encodings, predicted.next_states])
     projection = block_diag(config.state_before_termination * of_pairs, metric)
     termination = Termination.fit(inputs, data, projection, config, rng)
-    if not config.sharp_rewards:
+    if config.additive_reward and len(rewards):
+        additive = AdditiveReward.fit(inputs[~terminated], rewards)
+        mode = mode._replace(sharp_reward=additive, limits=additive.limits(inputs[~terminated]))
+    if mode.sharp_reward or not config.sharp_rewards:
         return mode._replace(termination=termination)
     last = inputs[terminated]
     blurred = termination.reward(last)[:, 0]
