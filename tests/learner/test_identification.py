@@ -22,7 +22,8 @@ def tank(monkeypatch):
 def fitted(data, action_space, **settings):
     space = Box(-np.inf, np.inf, data.observations.shape[1:], np.float64)
     spaces = {"observation_space": space, "action_space": action_space}
-    return PrototypeLSPI(**spaces, gamma=0.9, seed=0, max_states=64, **settings).fit(data)
+    sizes = {"max_states": 64, "n_prototypes": 2}
+    return PrototypeLSPI(**spaces, **sizes, gamma=0.9, seed=0, **settings).fit(data)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ def log_of_a_level(pay, model, seed):
     levels, valves = np.array(levels)[:, None], rng.integers(-1, 2, 600)
     seen = (4 * levels).round() if model == "counts" else levels
     data = Transitions(seen[:-1], valves, pay(levels[1:, 0], valves), seen[1:], valves > 1)
-    return fitted(data, Discrete(3, start=-1), model=model, n_prototypes=2), seen
+    return fitted(data, Discrete(3, start=-1), model=model), seen
 
 
 @pytest.mark.parametrize(("model", "seed"), [("kernel", 0), *(("counts", n) for n in range(5))])

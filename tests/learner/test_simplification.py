@@ -31,6 +31,7 @@ def test_a_wide_log_gives_a_controller_that_reads_few_of_its_values():
         gamma=0.9,
         seed=0,
         max_states=64,
+        n_prototypes=2,
         **{"offline.wide_above": 12},
     ).fit(Transitions(seen, pushes, -(after[:, 123] ** 2), after, np.zeros(300, bool)))
     assert np.count_nonzero(agent.relevance) <= 6 and agent.relevance.argmax() == 123
@@ -56,7 +57,8 @@ def test_a_step_test_finds_a_set_point_that_lies_beside_its_paths(tmp_path):
         action_space=Box(-1, 1, (2,), np.float64),
         gamma=0.9,
         seed=0,
-        max_states=200,
+        max_states=64,
+        n_prototypes=2,
     ).fit(Transitions(seen[:-1], powers, -costs, seen[1:], np.zeros(320, bool)))
     x = np.zeros(2)
     for _ in range(40):
