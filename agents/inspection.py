@@ -44,6 +44,11 @@ def policy_value(
     from protorefine.control import coverage  # This imports Numba.
 
     assert learner.controller is not None
+    if (log := learner.report and learner.report.log) and log.doubt and log.step < 1:
+        raise ValueError(
+            f"The samples cannot tell any policy's value: {log.doubt}. The actions may answer "
+            "something that is not logged. Log that too, or evaluate in the environment."
+        )
     actions, continuous = learner.buffer.samples.actions, learner.actions.continuous
     try:
         return learner.controller.value_of(

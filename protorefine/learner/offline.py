@@ -25,12 +25,15 @@ from protorefine.learner.fitting import fit_model, fit_policy
 from protorefine.learner.gain import Episodes
 from protorefine.learner.identification import Evidence, examine
 from protorefine.learner.report import LogReport
+from protorefine.maths.linear.granger import unexplained
 from protorefine.maths.linear.least_squares import regress
 from protorefine.models.actions import best_allowed
 from protorefine.models.counts.model import CountModel
 from protorefine.models.world_model import Model, WorldModel
 
-_FEWEST_SAMPLES = 100  # With fewer, nothing can be held out.
+# With fewer than the first number of samples, nothing can be held out. With fewer than the second,
+# chance passes for a policy, unless a linear rule leaves less than this share of the actions.
+_FEWEST_SAMPLES, _ENOUGH_SAMPLES, _PLAIN_RULE = 30, 100, 0.1
 _BLOCKS = 40  # A log is halved by this many stretches, since neighbouring steps are alike.
 _STEPS = 0.1, 0.2, 0.5, 1.0  # Shares of the way to the plan's continuous actions.
 _TRIED = 2.0  # An action counts as tried within this many deviations of the behaviour noise,
@@ -41,8 +44,13 @@ _MAX_WEIGHT = 20  # In visits, so that one busy state does not stand for the beh
 
 def mostly_offline(buffer: ReplayBuffer, samples: Samples, config: Config) -> bool:
     """True while most transitions are offline data. The policy is then kept near their policy."""
-    enough = config.offline.guard and len(samples) >= _FEWEST_SAMPLES
-    return bool(enough and 2 * buffer.offline.sum() > len(buffer))
+    if not config.offline.guard or 2 * buffer.offline.sum() <= len(buffer):
+        return False
+    count, width = samples.observations.shape
+    testable = count >= max(_FEWEST_SAMPLES, 2 * width)
+    return count >= _ENOUGH_SAMPLES or (
+        testable and unexplained(samples.actions, samples.observations) < _PLAIN_RULE
+    )
 
 
 def keep_near_behaviour(

@@ -131,7 +131,11 @@ def test_odd_data_gives_the_plain_answer(case, space, tmp_path):
         4 if case in ("one sample", "constant") else 2,
     )
     assert agent.q_values(before, actions=actions) == pytest.approx(value, rel=0.1)
-    assert agent.policy_value(agent, before[0]) == pytest.approx(value, rel=0.1)
+    if case == "one sample":  # Nothing is known of the state that it reached.
+        with pytest.raises(ValueError, match="states unlike"):
+            agent.policy_value(agent, before[0])
+    else:
+        assert agent.policy_value(agent, before[0]) == pytest.approx(value, rel=0.1)
     assert agent.explain(before[0]).novelty < 0.01 and np.isfinite(agent.fitted_model.values).all()
 
 

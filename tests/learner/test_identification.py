@@ -72,7 +72,10 @@ def test_an_operator_who_answers_a_hidden_demand_is_kept_to_with_no_claim(
     assert "cannot tell the gain" in str(report) and "nan" not in str(report)
     # In the model, shutting the valve for good saves its cost and does no harm.
     assert agent.predict(np.linspace(-0.75, 0, 4)[:, None])[0].mean() > -0.5
-    assert PrototypeLSPI.load(tmp_path / "agent").last_fit == agent.last_fit
+    loaded = PrototypeLSPI.load(tmp_path / "agent")
+    assert loaded.last_fit == agent.last_fit
+    with pytest.raises(ValueError, match="cannot tell any policy's value"):
+        loaded.policy_value(agent)
 
 
 def log_of_a_level(pay, model, seed):

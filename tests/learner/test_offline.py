@@ -70,6 +70,11 @@ def test_a_deterministic_controller_is_kept_as_it_is():
     assert "keeps to the logged actions" in str(report)
 
 
+def test_a_log_of_two_episodes_is_kept_to_as_well():
+    agent = fitted(Transitions(*map(np.concatenate, episodes(sluggish(0), 2))))
+    np.testing.assert_allclose(agent.predict(NEW)[0], -0.4 * NEW, atol=0.01)
+
+
 @pytest.mark.parametrize("noise", [0.1, 0.5])
 def test_noise_lets_it_improve_by_about_what_is_reported(noise):
     agent = of_sluggish(noise, 0)
