@@ -243,7 +243,6 @@ class Network:
     termination: Training = Training((48, 48), 400, 0.01, 256)
 
     multi_step: int = 3  # The dynamics train on this many consecutive steps.
-    jump_errors: float = 5.0  # A residual of this many predicted errors is no noise but a jump.
     huber_delta: float = 0.1
     binary_variables: bool = True  # Two-valued coordinates get log-odds, and are drawn.
     termination_thresholds: bool = True  # Plans find the gaps in a classifier that has none.
@@ -385,8 +384,6 @@ class Values:
     # `policy_value` refuses if this share of the returns' weight lies outside the samples,
     max_gap: float = 0.05
     max_single_gap: float = 0.5  # or this share from any one observation.
-    # The model still follows tried actions into unseen states, so more of that is allowed.
-    max_drift: float = 0.7
     action_margin: float = 0.1  # A model holds for this share of the actions' range past it,
     state_margin: float = 0.25  # for this many deviations past the states' range,
     min_reach: float = 1.0  # and at least this far from the nearest sample.

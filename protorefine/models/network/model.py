@@ -72,7 +72,7 @@ class Thresholds(NamedTuple):
 class Ensemble(NamedTuple):
     # (state, action) ↦ the normalised change or a binary variable's log-odds, then predicted errors
     dynamics: Networks
-    reward: Networks  # (state, action, change) ↦ the normalised reward
+    reward: Networks  # (state, action, change) ↦ the normalised reward, as the members' sum
     # (next state, action, change) ↦ the log-odds of termination, and of its best reward
     termination: Networks | None
     thresholds: Thresholds
@@ -119,7 +119,7 @@ class Ensemble(NamedTuple):
         switched = low + (high - low) * sigmoid(3 * LOG_ODDS * outputs)
         reached = xp.where(self.binary, switched, moved)
         changes = (reached - states) / self.change_units
-        normalised = self.reward(xp.concat([states, encodings, changes], axis=1))[0, :, 0]
+        normalised = self.reward(xp.concat([states, encodings, changes], axis=1)).sum(axis=0)[:, 0]
         rewards = (normalised * self.scale[-1] + self.mean[-1]).clip(*self.limits[:, -1])
         if self.termination is None:
             return Step(reached, rewards, 1 + 0 * rewards)

@@ -16,8 +16,8 @@ import optax
 from protorefine.config import Network, Training
 from protorefine.data.paths import following
 from protorefine.data.samples import Layout, Samples
-from protorefine.maths.linear.least_squares import regress
 from protorefine.models.actions import Actions, sampled_limits
+from protorefine.models.kernel.regression import Ridge
 from protorefine.models.network.device import one_core
 from protorefine.models.network.model import LOG_ODDS, Ensemble, NetworkModel, Networks, Thresholds
 from protorefine.models.normaliser import Batch, Normaliser, is_binary
@@ -25,7 +25,7 @@ from protorefine.models.support import Support
 
 _CHUNK = 50  # Steps in one compiled call. Ctrl-C is heard between calls.
 _MAX_DRIFT = 3.0  # In usual changes. An untrained member would lead itself far from any sample.
-_RIDGE = 1e-3
+_MAX_CORRECTED = 20_000  # The latest samples, on which the reward's second member is fitted.
 _SUPPORT = 4000  # Samples that are kept to tell where the data lies.
 
 
@@ -58,10 +58,9 @@ def fit_network_model(
     targets = np.where(binary, 2 * data.next_states > low + high, (changes - mean[:-1]) / units)
     paths = inputs, targets, following(samples)
     dynamics = _fit_dynamics(*paths, binary, units, start and start.dynamics, config, rng)
-    jumps = _jumps(dynamics, inputs, targets, binary, config.jump_errors)
-    steps = np.hstack([inputs, changes / units - jumps])[usual_rows]
+    steps = np.hstack([inputs, changes / units])[usual_rows]
     normalised = (rewards - mean[-1]) / (scale[-1] or 1)
-    reward = _fit_reward(steps, normalised, start and start.reward, config, rng)
+    reward = _fit_reward(steps, normalised, start and _first(start.reward), config, rng)
 
     kept = rng.permutation(len(samples))[:_SUPPORT]
     explained = terminated & config.termination_thresholds
@@ -85,6 +84,7 @@ def fit_network_model(
         before = start and start.termination
         termination = _fit_termination(ensemble, data, data.rewards - rewards, before, config, rng)
         ensemble = ensemble._replace(termination=termination)
+    ensemble = ensemble._replace(reward=_with_rare_costs(ensemble, data.take(~terminated), rng))
     metric = np.eye(len(normaliser.mean))
     support = Support(layout, metric, data.states[kept], samples.actions[kept], samples.masks[kept])
     return NetworkModel(layout, normaliser, support, limits, ensemble)
@@ -170,23 +170,6 @@ def _dynamics_loss(
     return total
 
 
-def _jumps(
-    dynamics: Networks, inputs: np.ndarray, targets: np.ndarray, binary: np.ndarray, limit: float
-) -> np.ndarray:
-    """(n, D) the residuals that the model's noise never gives, and 0 for the others.
-
-    A cost that comes with such a jump must be put down to the state and the action before it.
-    """
-    outputs = np.vstack([dynamics(part).mean(axis=0) for part in _batches(inputs)])
-    means, errors = np.split(outputs, 2, axis=1)
-    beyond = np.abs(targets - means) > np.maximum(limit * errors, 1)
-    return (targets - means) * (beyond & ~binary)
-
-
-def _batches(rows: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(rows, 1 + len(rows) // _SUPPORT)
-
-
 def _fit_reward(
     steps: np.ndarray,
     targets: np.ndarray,
@@ -202,19 +185,35 @@ def _fit_reward(
         return steps[rows], targets[rows]
 
     start = start or _new_networks(1, [steps.shape[1], *training.hidden, 1], rng)
-    found = _trained(start, _reward_loss, (), batches, training)
-    # Adam shrinks a rare large gradient, so least squares corrects the last layer.
-    hidden = np.vstack([found.hidden(part)[0] for part in _batches(steps)]).astype(float)
-    residuals = targets - np.concatenate([found(part)[0, :, 0] for part in _batches(steps)])
-    step = regress(np.column_stack([hidden, np.ones(len(hidden))]), residuals[:, None], _RIDGE)
-    found.weights[-1][0] += step[:-1]
-    found.biases[-1][0] += step[-1:]
-    return found
+    return _trained(start, _reward_loss, (config.huber_delta,), batches, training)
 
 
-def _reward_loss(networks: Networks, steps: Any, targets: Any) -> Any:
-    """The squared error, since a robust loss would ignore a rare cost."""
-    return optax.l2_loss(networks(steps)[0, :, 0], targets).mean()
+def _reward_loss(delta: float, networks: Networks, steps: Any, targets: Any) -> Any:
+    return optax.huber_loss(networks(steps)[0, :, 0], targets, delta=delta).mean() / delta
+
+
+def _with_rare_costs(ensemble: Ensemble, data: Batch, rng: np.random.Generator) -> Networks:
+    """The reward network, and a second member for the mean of what imagined steps leave unpaid.
+
+    The first ignores a rare cost, or puts it down to a jump that no rollout makes. The second has
+    the same hidden layers without the change of state, and a last layer from ridge regression.
+    """
+    first, data = ensemble.reward, data.take(np.arange(len(data.rewards))[-_MAX_CORRECTED:])
+    if len(data.rewards) < 2:
+        return first
+    inputs, noise = np.hstack([data.states, data.encodings]), ensemble.draw_noise(len(data.rewards), rng)
+    unpaid = data.rewards - ensemble._replace(termination=None).sample(data.states, data.encodings, noise).rewards
+    second = jax.tree.map(np.copy, first)
+    second.weights[0][:, inputs.shape[1] :] = second.skip[:] = 0
+    hidden = second.hidden(np.hstack([inputs, data.states]))[0]
+    found, offset, _ = Ridge(np.hstack([hidden, inputs])).solve(unpaid[:, None] / (ensemble.scale[-1] or 1), True)
+    second.weights[-1][0], second.skip[0, : inputs.shape[1]] = np.split(found, [hidden.shape[1]])
+    second.biases[-1][:] = offset
+    return jax.tree.map(lambda *parts: np.concatenate(parts), first, second)
+
+
+def _first(networks: Networks) -> Networks:
+    return jax.tree.map(lambda part: part[:1], networks)
 
 
 def _fit_termination(
