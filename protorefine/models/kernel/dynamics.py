@@ -28,20 +28,19 @@ def fit_dynamics(
     centres: int,
     config: Kernel,
     rng: np.random.Generator,
-) -> SmoothDynamics:
+) -> Smoother:
     """The smoother, on a low-rank embedding of finite actions if that predicts as well."""
     full = fit_smooth_dynamics(data, targets, metric, centres, config, rng)
     enough = config.action_embedding and len(targets) >= centres
     if not enough or (embedding := action_embedding(data, targets)) is None:
-        return full
+        return full.smoother
     embedded = data._replace(encodings=data.encodings @ embedding)
     reduced = fit_smooth_dynamics(embedded, targets, metric, centres, config, rng)
     deviations = targets.std(axis=0) + 1e-12
     before, after = (((fit.residuals / deviations) ** 2).sum() for fit in (full, reduced))
     if after > _AS_WELL * before:
-        return full
-    linear = block_diag(np.eye(len(metric)), embedding)
-    return reduced._replace(smoother=reduced.smoother.after(linear))
+        return full.smoother
+    return reduced.smoother.after(block_diag(np.eye(len(metric)), embedding))
 
 
 def with_linear_dynamics(smoother: Smoother, data: Batch, targets: np.ndarray) -> Smoother:

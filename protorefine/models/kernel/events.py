@@ -54,8 +54,8 @@ class Termination(NamedTuple):
         if limits[0] < limits[1]:
             centres = last[euclidean_cover(last @ projection, 2 * _CENTRES, rng)]
             basis = Smoother.around(centres, projection / config.width)
-            reward, errors = KernelRidge(basis, last).fit(rewards[:, None])
-            reward = fit_pursuit(last, rewards, errors, config) or reward
+            smooth = KernelRidge(basis, last).fit(rewards[:, None])[0]
+            reward = fit_pursuit(last, rewards, basis, config) or smooth
         if terminated.all():
             return cls(Smoother.constant(width, np.array([_CERTAIN])), reward, limits)
         log_odds = fit_classifier(inputs, terminated[:, None], terminated, projection, config, rng)

@@ -85,7 +85,7 @@ def _fit_mode(
     targets[:, binary.axes] = 0
     centres = int(np.clip(config.centres_per_root * np.sqrt(len(terminated)), *config.centres))
     rewards = continuing.rewards
-    dynamics, errors, _ = fit_dynamics(continuing, targets, metric, centres, config, rng)
+    dynamics = fit_dynamics(continuing, targets, metric, centres, config, rng)
     if config.linear_dynamics and len(targets):
         dynamics = with_linear_dynamics(dynamics, continuing, targets)
     mode = Mode(
@@ -99,7 +99,7 @@ def _fit_mode(
     inputs = np.hstack([data.states, data.encodings, predicted.next_states])
     projection = block_diag(config.state_before_termination * of_pairs, metric)
     termination = Termination.fit(inputs, data, projection, config, rng)
-    reward = fit_pursuit(inputs[~terminated], rewards, errors[:, -1], config)
+    reward = fit_pursuit(inputs[~terminated], rewards, dynamics, config)
     return mode._replace(termination=termination, reward=reward)
 
 

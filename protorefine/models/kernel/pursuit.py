@@ -12,6 +12,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from protorefine.config import Kernel
 from protorefine.maths.linear.least_squares import regress
+from protorefine.models.kernel.regression import KernelRidge, Smoother
 
 _FEWEST, _MOST = 60, 1000  # Samples. With fewer, a narrow fit can win by sampling noise.
 _THIN = 1e-4  # The inputs' directions with less than this share of the top variance are left out,
@@ -39,35 +40,38 @@ class Pursuit(NamedTuple):
 
 
 def fit_pursuit(
-    inputs: np.ndarray, rewards: np.ndarray, rival_errors: np.ndarray, config: Kernel
+    inputs: np.ndarray, rewards: np.ndarray, rival: Smoother, config: Kernel
 ) -> Pursuit | None:
-    """A fit whose held-out errors are clearly smaller than those of another, if there is one."""
+    """A fit, if its held-out errors are smaller than with the RBFs of `rival`.
+
+    The rival reads the first columns of the inputs. Whole stretches of samples are held out, since
+    either fit can follow one trajectory and miss the next.
+    """
     if len(rewards) < _FEWEST or not config.reward_curves or not np.ptp(rewards):
         return None
-    mean, scale = rewards.mean(), rewards.std()
-    if np.mean(rival_errors**2) <= _EXACT * scale**2:
+    # The search has a generator of its own, so that one which finds nothing changes no run.
+    rng, mean, scale = np.random.default_rng(len(rewards)), rewards.mean(), rewards.std()
+    rows, targets = rng.permutation(len(rewards)), (rewards - mean) / scale
+    is_held = rows * _STRETCHES // len(rows) % 4 == 1
+    held, fitted, own = rows[is_held], rows[~is_held], inputs[:, : len(rival.projection)]
+    rival = KernelRidge(rival, own[fitted]).fit(targets[fitted, None], True)[0]
+    to_beat = targets[held] - rival(own[held])[:, 0].clip(targets.min(), targets.max())
+    if np.mean(to_beat**2) <= _EXACT:
         return None
-    centre = inputs.mean(axis=0)
+
+    centre, fitted = inputs.mean(axis=0), fitted[:_MOST]
     variances, axes = np.linalg.eigh((inputs - centre).T @ (inputs - centre))
     axes = axes[:, variances >= _THIN * variances[-1]][:, -_MAX_DIRECTIONS:]
     reduction = np.block([[1, -centre @ axes], [np.zeros((len(axes), 1)), axes]])
-    # The search has a generator of its own, so that one which finds nothing changes no run.
-    rng = np.random.default_rng(len(rewards))
-    lifted, targets = reduction[0] + inputs @ reduction[1:], (rewards - mean) / scale
-    # Whole stretches are held out, because a curve can follow one trajectory and miss the next.
-    rows = rng.permutation(len(rewards))
-    is_held = rows * _STRETCHES // len(rows) % 4 == 1
-    held, fitted, rows = rows[is_held], rows[~is_held][:_MOST], rows[:_MOST]
+    lifted = reduction[0] + inputs @ reduction[1:]
     start = _principal_hessian_start(lifted[fitted], targets[fitted], config.reward_curves, rng)
     found = _descend(start, lifted[fitted], targets[fitted], config.reward_steps)
-    errors = scale * (targets - found(lifted[:, 1:])[:, 0])
-    if np.abs(errors[held]).mean() > _GAIN * np.abs(rival_errors[held]).mean():
+    errors = targets[held] - found(lifted[held, 1:])[:, 0].clip(targets.min(), targets.max())
+    # The absolute error shows precision, and the squared error shows rare costs.
+    if np.abs(errors).sum() > _GAIN * np.abs(to_beat).sum() or errors @ errors > to_beat @ to_beat:
         return None
-    if len(fitted) < len(rows):
+    if len(fitted) < len(rows := rows[:_MOST]):
         found = _descend(found, lifted[rows], targets[rows], config.reward_steps // 4)
-        errors = scale * (targets - found(lifted[:, 1:])[:, 0])
-    if np.mean(errors**2) > np.mean(rival_errors**2):  # The absolute error ignores a rare cost.
-        return None
     form = scale * reduction @ found.form @ reduction.T
     form[0, 0] += mean
     return Pursuit(form, reduction @ found.directions, scale * found.heights)
@@ -76,7 +80,7 @@ def fit_pursuit(
 def _principal_hessian_start(
     lifted: np.ndarray, targets: np.ndarray, count: int, rng: np.random.Generator
 ) -> Pursuit:
-    """Flat curves. Half of them lie where a fitted quadratic bends most (Li 1992), the rest anywhere."""
+    """Flat curves. Half of them lie where a fitted quadratic bends most (Li 1992)."""
     width, (first, second) = lifted.shape[1], np.triu_indices(lifted.shape[1])
     form = np.zeros((width, width))
     form[first, second] = regress(lifted[:, first] * lifted[:, second], targets, _START_RIDGE)
