@@ -37,6 +37,7 @@ class Gradients:
     rollouts: tuple[int, int] = (24, 128)
     samples_per_rollout: int = 48
     actor_ridge: float = 1e-3
+    lookahead: int = 0
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,9 @@ class Planner:
     metric_rate: float = 0.02  # each of about this length.
 
     # Shares of the rollouts that do not simply start at a sample
-    initial_starts: float = 0.4  # These start where episodes did, which is where returns count.
-    covering_starts: float = 0.15  # These are spread evenly, to find where a policy stalls.
-    continued_starts: float = 0.4  # These go on from the last round, so values rest on rewards.
+    initial_starts: float = 0.3  # These start where episodes did, which is where returns count.
+    covering_starts: float = 0.3  # These are spread evenly, to find where a policy stalls.
+    continued_starts: float = 0.6  # These go on from the last round, so values rest on rewards.
     start_jitter: float = 0.3  # Samples lie on thin lines, so half of the starts are moved aside.
 
     # Rollouts. Their number grows with the samples, since early models are soon replaced.
@@ -112,6 +113,7 @@ class Planner:
 
     # Lookahead
     lookahead: int = 10  # An early model is good for far more steps than its critic is.
+    lookahead_until: int = 500  # From this many samples, `predict` is the linear policy.
     lookahead_reach: float = 0.5  # The most that it may move a continuous action.
 
 
@@ -220,7 +222,6 @@ class Network:
         start_jitter=0.0,  # and a state beside the samples is one that never occurs.
         initial_starts=0.1,
         covering_starts=0.15,
-        continued_starts=0.6,
         gradients=Gradients(trace_decay=0.95, rollouts=(128, 128), actor_ridge=1e-5),
         action_noise=0.3,
         anneal_from=2500,

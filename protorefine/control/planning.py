@@ -132,6 +132,8 @@ def adapted(model: WorldModel, samples: Samples, config: Config) -> Planner:
         actor_step=share * (planner.actor_step * variance**planner.step_annealing),
         finite_difference=share * planner.finite_difference,
         start_jitter=planner.start_jitter * variance,
+        covering_starts=planner.covering_starts * variance**0.5,
+        lookahead=planner.lookahead * (len(samples) < planner.lookahead_until),
         action_nudge=share * planner.action_nudge,
         lookahead_reach=share * planner.lookahead_reach,
     )
