@@ -269,9 +269,10 @@ class Windows:
     horizon: int = 4  # Of the forecasts. Over longer ones, the actions to come explain too much.
     rows_per_regressor: int = 4  # With fewer, held-out errors are mostly sampling noise.
     # A window is taken if it divides some error by this. With all state in sight, a model's
-    # imperfection lets it divide by up to about 2, and with a dead time by 10 to 200.
+    # imperfection lets it divide by up to about 3, and with a dead time by 50 to 200.
     gain: float = 4.0
-    gain_to_keep: float = 1.2  # A good policy's actions show what is hidden, so the gain shrinks.
+    few_rows: int = 100  # On n rows it must be 1 + this / n times larger, since errors are rough.
+    gain_to_keep: float = 2.0  # A good policy's actions show what is hidden, so the gain shrinks.
     gain_to_change: float = 1.5  # Another window must win by this, as the fit then starts afresh.
     error_floor: float = 0.005  # A smaller share of the variance hardly matters to control.
     value_cost: float = 0.15  # Each value in the window must lower the log error by this.

@@ -54,7 +54,8 @@ def helpful_depths(buffer: ReplayBuffer, in_use: np.ndarray, config: Windows) ->
     if not np.isfinite(without := forecasts.log_errors(none)).all():
         return in_use
     gains = np.array([without - forecasts.log_errors(depths) for depths in tried])
-    if not (hidden := gains.max(axis=0) > np.log(config.gain)).any():
+    needed = config.gain * (1 + config.few_rows / forecasts.rows)
+    if not (hidden := gains.max(axis=0) > np.log(needed)).any():
         keeps = np.isinf(gains[0]).any() or gains[0].max() > np.log(config.gain_to_keep)
         return in_use if keeps else in_use[:0]
 
@@ -80,8 +81,8 @@ class _Forecasts(NamedTuple):
     regression: BlockedRegression
     columns: np.ndarray  # (p,) the observed value or the action axis of each regressor
     lags: np.ndarray  # (p,) from 1, or 0 for a regressor that is always used
-    most: int  # The samples support this many regressors.
-    floor: float
+    rows: int
+    config: Windows
 
     @classmethod
     def of(cls, buffer: ReplayBuffer, signals: Signals, config: Windows) -> "_Forecasts | None":
@@ -98,8 +99,7 @@ class _Forecasts(NamedTuple):
         sizes = np.abs(np.column_stack([present[:, :count], some.rewards])).mean(axis=0)
         outcomes = outcomes[:, outcomes[places].sum(axis=1).std(axis=0) > _ROUNDING * sizes]
         always = np.hstack([present[places[:, 0]], *present[places[:, 1:].T, count:]])
-        most = len(places) // config.rows_per_regressor
-        if not outcomes.size or always.shape[1] >= most:
+        if not outcomes.size or always.shape[1] * config.rows_per_regressor >= len(places):
             return None
         residuals = kernel_residuals(present[:, :count], present[:, count:], outcomes, _CENTRES)
         changes, errors = outcomes[places].sum(axis=1), residuals[places].sum(axis=1)
@@ -110,14 +110,15 @@ class _Forecasts(NamedTuple):
         zeros, lags = np.zeros(always.shape[1], int), 1 + np.arange(past.shape[1])
         columns = np.append(zeros, np.tile(signals.columns, len(lags)))
         lags = np.append(zeros, lags.repeat(len(signals.columns)))
-        return cls(regression, columns, lags, most, config.error_floor)
+        return cls(regression, columns, lags, len(places), config)
 
     def log_errors(self, depths: np.ndarray) -> np.ndarray:
         """Of each target as a share of its variance. Infinite if the samples are too few."""
-        if len(used := np.flatnonzero(self.lags <= depths[self.columns])) > self.most:
+        used = np.flatnonzero(self.lags <= depths[self.columns])
+        if len(used) * self.config.rows_per_regressor > self.rows:
             return np.full(len(self.regression.squares) // 2, np.inf)
         errors = self.regression.errors(used).reshape(2, -1).min(axis=0)
-        return np.log(errors.clip(0, 1) + self.floor)
+        return np.log(errors.clip(0, 1) + self.config.error_floor)
 
 
 def _paths(buffer: ReplayBuffer, longest: int, horizon: int) -> tuple[np.ndarray, np.ndarray]:
