@@ -272,6 +272,9 @@ class Windows:
     # imperfection lets it divide by up to about 3, and with a dead time by 50 to 200.
     gain: float = 4.0
     few_rows: int = 100  # On n rows it must be 1 + this / n times larger, since errors are rough.
+    # A saturation or a rotation spoils linear forecasts of several steps. So it also serves if the
+    # geometric mean of that gain and one step's is this many times the gain needed.
+    mean_gain: float = 1.5
     gain_to_keep: float = 2.0  # A good policy's actions show what is hidden, so the gain shrinks.
     gain_to_change: float = 1.5  # Another window must win by this, as the fit then starts afresh.
     error_floor: float = 0.005  # A smaller share of the variance hardly matters to control.

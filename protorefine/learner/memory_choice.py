@@ -50,19 +50,22 @@ def helpful_depths(buffer: ReplayBuffer, in_use: np.ndarray, config: Windows) ->
     acted, current = np.arange(len(none)) >= len(buffer.layout.low), none.copy()
     current[signals.columns[: len(in_use)]] = in_use
     lengths = sorted({min(2**power, longest) for power in range(longest.bit_length() + 1)})
-    tried = [current, *(k * part for k in lengths for part in (acted, ~acted, 1 + none))]
+    tried = [k * part for part in (acted, ~acted, 1 + none) for k in lengths]
     if not np.isfinite(without := forecasts.log_errors(none)).all():
         return in_use
     gains = np.array([without - forecasts.log_errors(depths) for depths in tried])
-    needed = config.gain * (1 + config.few_rows / forecasts.rows)
-    if not (hidden := gains.max(axis=0) > np.log(needed)).any():
-        keeps = np.isinf(gains[0]).any() or gains[0].max() > np.log(config.gain_to_keep)
-        return in_use if keeps else in_use[:0]
+    needed = np.log(config.gain * (1 + config.few_rows / forecasts.rows))
+    # Any smooth motion's last change predicts its next, so a gain in one step proves less.
+    long, short = gains.max(axis=0) > needed
+    if not long.any() and gains.mean(axis=1).max() <= needed + np.log(config.mean_gain):
+        kept = (without - forecasts.log_errors(current))[0].max()
+        return in_use if np.isinf(kept) or kept > np.log(config.gain_to_keep) else in_use[:0]
+    hidden = np.array([long, short & ~long])
 
     def cost(depths: np.ndarray) -> float:
         return forecasts.log_errors(depths)[hidden].sum() + config.value_cost * depths.sum()
 
-    best = min(tried[1:], key=cost)
+    best = min(tried, key=cost)
     for column in [*range(len(none))] * 2:  # Coordinate descent, in two sweeps.
         others = np.arange(len(none)) != column
         best = min((np.where(others, best, k) for k in range(longest + 1)), key=cost)
@@ -74,8 +77,8 @@ def helpful_depths(buffer: ReplayBuffer, in_use: np.ndarray, config: Windows) ->
 class _Forecasts(NamedTuple):
     """Regressions on the present, on the actions to come, and on any of the past steps.
 
-    The targets are the observation's change and the reward over the horizon, and then the errors
-    that a nonlinear model of single steps makes in the same. The better of each pair counts.
+    The targets are the observation's change and the reward over the horizon and over one step, and
+    then a nonlinear model's errors in the same. The better of each pair counts.
     """
 
     regression: BlockedRegression
@@ -102,10 +105,14 @@ class _Forecasts(NamedTuple):
         if not outcomes.size or always.shape[1] * config.rows_per_regressor >= len(places):
             return None
         residuals = kernel_residuals(present[:, :count], present[:, count:], outcomes, _CENTRES)
-        changes, errors = outcomes[places].sum(axis=1), residuals[places].sum(axis=1)
+        changes, errors = (
+            np.hstack([each[places].sum(axis=1), each[places[:, 0]]])
+            for each in (outcomes, residuals)
+        )
         regression = BlockedRegression.of(
             np.hstack([always, *(signals.of_steps(samples[earlier]) for earlier in past.T)]),
-            np.hstack([changes, errors]) / np.tile(changes.std(axis=0), 2),
+            np.hstack([changes, errors])
+            / np.tile(np.where(np.ptp(changes, 0), changes.std(axis=0), np.inf), 2),
         )
         zeros, lags = np.zeros(always.shape[1], int), 1 + np.arange(past.shape[1])
         columns = np.append(zeros, np.tile(signals.columns, len(lags)))
@@ -113,11 +120,11 @@ class _Forecasts(NamedTuple):
         return cls(regression, columns, lags, len(places), config)
 
     def log_errors(self, depths: np.ndarray) -> np.ndarray:
-        """Of each target as a share of its variance. Infinite if the samples are too few."""
+        """(2, m) over the horizon and one step, as shares of the variance; inf on too few rows."""
         used = np.flatnonzero(self.lags <= depths[self.columns])
         if len(used) * self.config.rows_per_regressor > self.rows:
-            return np.full(len(self.regression.squares) // 2, np.inf)
-        errors = self.regression.errors(used).reshape(2, -1).min(axis=0)
+            return np.full((2, len(self.regression.squares) // 4), np.inf)
+        errors = self.regression.errors(used).reshape(2, 2, -1).min(axis=0)
         return np.log(errors.clip(0, 1) + self.config.error_floor)
 
 

@@ -96,13 +96,12 @@ def next_memory(
     depths, chosen_at = np.array(state.depths, np.int64), state.memory_chosen_at
     if any(state.regimes.differs):  # Other dynamics may have had another past.
         buffer = buffer.taken(state.regimes.at(buffer.steps) != "dynamics")
-    due = (
-        buffer.added >= config.memory.growth * chosen_at or state.regimes.followed_from > chosen_at
-    )
+    grown = buffer.added >= config.memory.growth * chosen_at
+    due = grown or state.regimes.followed_from > chosen_at
     if isinstance(length := config.settings.memory, int):
         if due or not depths.any():
             depths, chosen_at = asked_depths(buffer, depths, length, config.memory), buffer.added
-    elif task or _counted(state.selection, buffer, config):
+    elif task or (not state.memory.length and _counted(state.selection, buffer, config)):
         depths = depths[:0]
     elif due:
         depths, chosen_at = helpful_depths(buffer, depths, config.memory), buffer.added

@@ -82,7 +82,7 @@ def test_the_scores_are_the_linear_policys_and_the_agents(export, file, output):
 
 
 def test_it_is_the_file_that_is_scored(export, run, monkeypatch):
-    source = "def predict(observations, masks):\n    return [0] * len(observations)"
+    source = "def predict_with_state(observations, *_):\n    return [0] * len(observations), None"
     monkeypatch.setattr(LinearPolicy, "export", lambda _, path, **__: path.write_text(source))
     said = rows(export(run, "-o policy.py --episodes 1"))
     assert said["Exported file"].startswith("-20.00") and said["Difference"].startswith("-16 ")

@@ -45,8 +45,9 @@ def test_one_long_step_test_of_a_plant_with_a_hidden_lag_gives_a_controller():
     seen = np.array(seen)[:, None]
     data = Transitions(seen[:-1], powers, -abs(seen[1:, 0] - 60), seen[1:], np.zeros(400, bool))
     agent, oven, probe, misses = fitted(data, Box(0, 1, (1,), np.float64)), 0.0, 0.0, []
+    state = None
     for _ in range(60):
-        power = agent.predict([probe])[0][0]
+        (power,), state = agent.predict([probe], state)
         oven, probe = oven + 0.1 * (100 * power - oven), probe + 0.5 * (oven - probe)
         misses.append(abs(probe - 60))
     assert agent.last_fit.log.step == 1 and np.mean(misses[20:]) < -0.3 * data.rewards.mean()

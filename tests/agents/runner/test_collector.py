@@ -266,9 +266,9 @@ def test_a_mask_that_allows_nothing_is_an_error_only_while_the_episode_runs():
 def test_ctrl_c_leaves_the_agent_whole(owner, method, kept, monkeypatch, tmp_path):
     agent, original = PrototypeLSPI(Counting(), seed=0).learn(4), getattr(owner, method)
 
-    def interrupted(*arguments):
+    def interrupted(*arguments, **options):
         signal.raise_signal(signal.SIGINT)
-        return original(*arguments)
+        return original(*arguments, **options)
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
