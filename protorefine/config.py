@@ -29,15 +29,16 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Gradients:
-    """The planner's numbers that differ for continuous actions, which follow gradients."""
+    """The planner's numbers that differ where the actor follows the return's gradient."""
 
     # A critic's gradient is far rougher than its values, so the model's own reach a long way.
     horizon: int = 32
     trace_decay: float = 0.97
+    critic_step: float = 0.35
     rollouts: tuple[int, int] = (24, 128)
     samples_per_rollout: int = 48
     actor_ridge: float = 1e-3
-    lookahead: int = 0
+    lookahead: int = 0  # It relies on the critic, and does worse than such an actor.
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,15 @@ class Planner:
     width: float = 4.0  # τ's width, in gaps between prototypes. Less is sharper but fragile.
     max_width: float = 1.5  # In many dimensions every gap is wide.
     signature_rank: int = 12  # The principal components of Eq. 6's terms that are kept.
-    stretch: float = 0.25  # A direction's length is its squared effect on V and π to this power.
+    stretch: float = 0.5  # A direction's length is its squared effect on V and π to this power.
     # Rollouts improve a policy only locally, so in up to this many dimensions they start from the
     # result of value iteration. In more, discretising hides the differences between actions.
     value_iteration_dims: int = 3
-    persist_from: int = 900  # From this many samples, prototypes are kept from fit to fit,
-    renewed: float = 0.05  # but for this share, which move to where the cover fails.
-    metric_steps: int = 12  # Their metric then takes this many gradient steps every few rounds,
-    metric_rate: float = 0.02  # each of about this length.
+    # With few samples, a regression finds a metric sooner than gradients do.
+    persist_from: int = 15  # From this many samples for each feature, the layers are kept,
+    renewed: float = 0.05  # but for this share of prototypes, which move to where the cover fails.
+    metric_steps: int = 30  # Their metric then takes this many gradient steps every few rounds,
+    metric_rate: float = 0.03  # each of about this length.
 
     # Shares of the rollouts that do not simply start at a sample
     initial_starts: float = 0.3  # These start where episodes did, which is where returns count.
@@ -74,8 +76,8 @@ class Planner:
     samples_per_round: int = 130
     action_noise: float = 0.4  # Values are then also learned beside the policy's path.
     epsilon: float = 0.15  # The same for finite actions,
-    epsilon_floor: float = 1.0
-    anneal_from: int = 500  # From this many samples the noise's variance falls like 1/n,
+    temperature: float = 0.25  # or, with gradients, a softmax at this share of the mean advantage.
+    anneal_from: int = 500  # From this many samples, noise's variance and jitter fall like 1/n,
     anneal_to: float = 0.1  # down to this share. In a good model, noise makes a policy timid.
     # A termination costs this many times the alive bonus over 1 - γ. Otherwise falling forward pays
     # more than a careful step, and a walker never takes one.
@@ -85,8 +87,11 @@ class Planner:
 
     # Critic
     trace_decay: float = 0.9  # λ
+    # Without gradients, λ anneals like the noise's variance, to this power. A critic that goes on
+    # from earlier fits needs less reach, and long returns are noisy.
+    trace_annealing: float = 0.4
     damping: float = 0.25  # From LSTD at 0, which can be singular, to LSPE at 1, which is slow.
-    critic_step: float = 0.35  # A step below 1 averages over rounds.
+    critic_step: float = 0.5  # A step below 1 averages over rounds.
     matrix_memory: float = 0.6  # The weight of earlier rounds in the least-squares matrices.
     ridge: float = 1e-5
 
@@ -98,7 +103,7 @@ class Planner:
     actor_ridge: float = 1e-5
     state_nudge: float = 0.05  # The steps of the finite differences that give a model's gradients.
     action_nudge: float = 0.1
-    finite_difference: float = 0.3  # A wide difference sees past the ripples of fitted values.
+    finite_difference: float = 0.3  # Eq. 6 compares continuous actions this far from the policy's.
     soft_clip: float = 3.0  # Gradients and advantages past this many medians are shrunk.
     overshoot: float = 0.4  # Smooth features can hold an action at its limit only by passing it.
     overshoot_pull: float = 0.3  # Each round pulls it back by this share of what lies beyond.
@@ -150,6 +155,9 @@ class Metric:
 
     max_rank: int = 16
     prior_length: float = 0.7  # Of a direction that is only predictable; the strongest has 1.
+    # It is shorter if it changes much in one step, as an earlier frame's noise does. Its squared
+    # change counts this many times.
+    fast_shortening: float = 8.0
     min_variance: float = 0.3  # Whitening stretches thinner directions only in part.
     # An unpredictable direction is kept if its effect is this many times the sampling noise,
     significance: float = 6.0
@@ -215,18 +223,19 @@ class Network:
     planner: Planner = Planner(
         # Sizes are fixed, since JAX compiles again for each new one.
         features_per_root=100.0,
-        rollouts=(256, 256),
+        gradients=Gradients(trace_decay=0.95, rollouts=(128, 128), actor_ridge=1e-5),
         rounds=(16, 16),
+        stretch=0.25,
         max_width=1.0,
         candidates=1.5,  # In many dimensions the farthest states are all outliers,
         start_jitter=0.0,  # and a state beside the samples is one that never occurs.
         initial_starts=0.1,
         covering_starts=0.15,
-        gradients=Gradients(trace_decay=0.95, rollouts=(128, 128), actor_ridge=1e-5),
         action_noise=0.3,
         anneal_from=2500,
         anneal_to=0.25,
         termination_penalty=8.0,
+        greedy_step=0.2,
         actor_step=0.18,
         step_annealing=0.6,  # Full steps along noisy gradients keep unsettling a good gait.
         overshoot=0.1,
@@ -273,7 +282,7 @@ class Selection:
     """Model selection by held-out error."""
 
     counts_factor: float = 0.95  # Errors are scaled by these, as counts are cheap,
-    network_factor: float = 1.0
+    network_factor: float = 0.8  # and networks in use would have to be trained again from nothing.
     networks_from: int = 700  # With fewer samples, held-out errors are mostly sampling noise.
     networks_above_error: float = 0.1  # A smaller error is not worth the networks' seconds.
     networks_above_dims: int = 6  # RBFs can fill this many dimensions of state and action.
@@ -341,6 +350,7 @@ class Goals:
     relabelled: float = 0.7  # This share of the rollouts start with another goal,
     achieved: float = 0.05  # and this share of those with the goal that they reached.
     gap_length: float = 4.0  # Of the gap between the goals in the metric, as values depend on it.
+    nudge: float = 0.3  # A goal's reward is a step, which only a wide finite difference sees.
     # A goal never changes, so a small error in holding it would count for the whole horizon. Plans
     # end a step as if its reward lasted for ever, with the first probability plus up to the second.
     absorption: tuple[float, float] = (0.02, 0.1)

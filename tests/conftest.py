@@ -73,7 +73,9 @@ def short_plans(monkeypatch):
     from protorefine.config import Config
 
     def shortened(config, kind):
-        return replace(planner(config, kind), rounds=(2, 2), horizon=3)
+        usual = planner(config, kind)
+        gradients = replace(usual.gradients, horizon=3)
+        return replace(usual, rounds=(2, 2), horizon=3, gradients=gradients)
 
     planner = Config.planner
     monkeypatch.setattr(Config, "planner", shortened)

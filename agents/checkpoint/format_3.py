@@ -275,9 +275,7 @@ def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays)
             reestimate_model, kind, plan, goal, fitted, memory, regimes, config
         )
         offline = bool(learner.report and learner.report.log)
-        fit = Fit(
-            kind, plan, source, goal, config, offline, FROM_FORMAT_2 in record, memory
-        )
+        fit = Fit(kind, plan, source, goal, config, offline, FROM_FORMAT_2 in record, memory)
         learner.set_task(goal and goal.task)
     selection = Selection(kind, compared_at, bool(record["counts_excluded"]))
     depths = tuple(fit.memory.depths) if fit else ()

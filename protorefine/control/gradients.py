@@ -3,7 +3,7 @@
 The gradient is taken in a perturbation of each action, which is itself zero.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,6 +15,33 @@ from protorefine.models.network.device import one_core
 from protorefine.models.pessimism import Objective, Simulator
 
 
+class _Clipped(NamedTuple):
+    """Continuous actions."""
+
+    limits: Any
+    saturated_gradient: Any
+
+    def __call__(self, means: Any, noise: Any, perturbation: Any) -> Any:
+        unclipped = means + noise
+        actions = unclipped.clip(*self.limits)
+        # The perturbation comes after the clip, or a saturated action could never come back.
+        return (
+            actions + self.saturated_gradient * _gradient_only(unclipped - actions) + perturbation
+        )
+
+
+class _Softmax(NamedTuple):
+    """Finite actions, by the straight-through Gumbel estimator (Jang et al. 2017)."""
+
+    encodings: Any
+    temperature: Any
+
+    def __call__(self, advantages: Any, noise: Any, perturbation: Any) -> Any:
+        scores = advantages / self.temperature
+        drawn = jax.nn.one_hot((scores + noise).argmax(axis=1), len(self.encodings))
+        return (drawn + _gradient_only(jax.nn.softmax(scores)) + perturbation) @ self.encodings
+
+
 def imagine_with_gradients(
     simulator: Simulator,
     features: Features,
@@ -23,21 +50,29 @@ def imagine_with_gradients(
     config: Planner,
     rng: np.random.Generator,
 ) -> tuple[Rollouts, np.ndarray]:
-    """The rollouts of continuous actions, and the (T, n, k) gradients."""
+    """The rollouts, and the (T, n, columns) gradients. Those of finite actions are values."""
     (model, objective), count = simulator, len(states)
     ensemble, shape = model.differentiable, (config.horizon, count, weights.shape[1] - 1)
-    action_noise = rng.normal(0, config.action_noise, shape)
+    actor: _Clipped | _Softmax
+    if model.actions.continuous:
+        actor = _Clipped(model.action_limits, config.saturated_gradient)
+        action_noise = rng.normal(0, config.action_noise, shape)
+    else:
+        usual = float(np.abs(features(states) @ weights[:, 1:]).mean())
+        actor = _Softmax(model.actions.grid_encodings, config.temperature * usual or np.inf)
+        action_noise = rng.gumbel(size=shape)
     draws = [ensemble.draw_noise(count, rng) for _ in range(config.horizon)]
     noise = action_noise, tuple(np.array(part) for part in zip(*draws, strict=True))
-    numbers = model.action_limits, config.saturated_gradient, config.trace_decay
-    given = ensemble, objective, features, weights, states, noise, *numbers
+    given = ensemble, objective, features, weights, actor, states, noise, config.trace_decay
     with jax.default_device(one_core()):
         gradients, rollouts = jax.tree.map(np.asarray, _gradients(0 * action_noise, *given))
     # Only the first return was differentiated. Each later one enters it through these factors.
     factors = np.vstack([np.ones(count), config.trace_decay * rollouts.discounts[:-1]])
     gradients = gradients / np.maximum(np.cumprod(factors, axis=0), 1e-6)[..., None]
-    inside = np.abs(rollouts.outputs[:-1, :, 1:] + action_noise) < 1
-    return rollouts, gradients * np.where(inside, 1, config.saturated_gradient)
+    if model.actions.continuous:
+        inside = np.abs(rollouts.outputs[:-1, :, 1:] + action_noise) < 1
+        gradients *= np.where(inside, 1, config.saturated_gradient)
+    return rollouts, gradients
 
 
 def _first_returns(
@@ -46,24 +81,25 @@ def _first_returns(
     objective: Objective,
     features: Features,
     weights: Any,
+    actor: _Clipped | _Softmax,
     states: Any,
     noise: Any,
-    limits: Any,
-    saturated_gradient: Any,
     trace_decay: Any,
 ) -> tuple[Any, Rollouts]:
     def step(states: Any, outputs: Any, given: Any) -> tuple[Any, ...]:
         perturbation, (action_noise, model_noise) = given
-        unclipped = outputs[:, 1:] + action_noise
-        excess = unclipped - (clipped := unclipped.clip(*limits))
-        # The perturbation comes after the clip, or a saturated action could never come back.
-        leak = saturated_gradient * (excess - jax.lax.stop_gradient(excess))
-        actions, values = clipped + leak + perturbation, jax.lax.stop_gradient(outputs[:, 0])
-        return actions, *objective.penalised(ensemble.sample(states, actions, model_noise), values)
+        encodings = actor(outputs[:, 1:], action_noise, perturbation)
+        values = jax.lax.stop_gradient(outputs[:, 0])
+        imagined = ensemble.sample(states, encodings, model_noise)
+        return encodings, *objective.penalised(imagined, values)
 
     inputs, scan = (perturbations, noise), jax.lax.scan
     rollouts = roll_out(step, features, weights, states, inputs, objective, trace_decay, scan)
     return rollouts.returns[0].sum(), rollouts
+
+
+def _gradient_only(array: Any) -> Any:
+    return array - jax.lax.stop_gradient(array)
 
 
 _gradients = jax.jit(jax.grad(_first_returns, has_aux=True))

@@ -1,15 +1,12 @@
 """Whether one policy does worse than another, by paired rollouts in a model."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from protorefine.config import Handover
+from protorefine.control.policy import Outputs
 from protorefine.control.rollouts import Starts
 from protorefine.models.actions import best_allowed
 from protorefine.models.pessimism import Simulator
-
-Outputs = Callable[[np.ndarray], np.ndarray]  # states ↦ (n, 1 + columns) of a critic and an actor
 
 
 def is_worse(

@@ -21,14 +21,16 @@ def with_learned_metrics(
     config: Planner,
     rng: np.random.Generator,
 ) -> Features:
-    """Adam's steps (Kingma and Ba 2015) on |Φ(states) · weights - targets|², with the weights fixed.
+    """Adam's steps (Kingma and Ba 2015) on |Φ(states) · weights - targets|², for fixed weights.
 
     `prototypes` are the states of all the layers' prototypes. The critic and the actor count alike.
     """
     errors = features(states) @ weights - targets
     sizes = np.where(np.arange(targets.shape[1]), np.mean(errors[:, 1:] ** 2), errors[:, 0].var())
     heads = (weights / (sizes + 1e-300)).T
-    linear, anchors = (Features(features.metric)(x).astype(np.float32) for x in (states, prototypes))
+    linear, anchors = (
+        Features(features.metric)(x).astype(np.float32) for x in (states, prototypes)
+    )
     names = [layer.prototypes for layer in features.layers]
     projections = [layer.projection.astype(np.float32) for layer in features.layers]
     moments = [np.zeros((2, *projection.shape), np.float32) for projection in projections]

@@ -9,14 +9,15 @@ from protorefine.config import Config, Planner
 from protorefine.control.action_search import searched_actor
 from protorefine.control.handover import is_worse
 from protorefine.control.plan import Plan, PlanMetrics
-from protorefine.control.policy import Features, LinearPolicy
-from protorefine.control.policy_iteration import advantages, iterate_policy
-from protorefine.control.refinement import Outputs, extend, refine
+from protorefine.control.policy import Features, LinearPolicy, Outputs
+from protorefine.control.policy_iteration import advantages, gives_gradients, iterate_policy
+from protorefine.control.refinement import extend, refine
 from protorefine.control.rollouts import Starts, visited_states
 from protorefine.data.samples import Samples
 from protorefine.maths.linear.least_squares import regress
 from protorefine.models.actions import best_allowed
 from protorefine.models.discretised import Discretised
+from protorefine.models.goals.model import GoalModel
 from protorefine.models.pessimism import Objective, Simulator
 from protorefine.models.world_model import WorldModel
 
@@ -39,12 +40,13 @@ def plan_in_model(
     simulator = Simulator(model, Objective.of(samples, config.gamma, horizons))
     starts = Starts(model, samples, planner, rng)
 
-    # Start from the previous critic and actor, improved by value iteration where that is possible.
+    # Start from the previous critic and actor, or from value iteration's if those are better.
     outputs = _initial_outputs(simulator, samples, previous, planner)
     kept = previous if _persists(previous, model, samples, config) else None
     if informed and model.metric.shape[1] <= planner.value_iteration_dims:
         iterated = _after_value_iteration(simulator, outputs, config, rng)
-        if kept is None or is_worse(simulator, outputs, iterated, starts, config.handover, rng):
+        early = previous is None or len(samples) < config.handover.test_from
+        if early or is_worse(simulator, outputs, iterated, starts, config.handover, rng):
             outputs, kept = iterated, None
 
     # Build or extend the features where that policy goes, and express it in them.
@@ -90,7 +92,13 @@ def with_fitted_critic(
     """Policy evaluation alone: `policy` with its own critic, which starts from the plan's."""
     features, objective = policy.basis, plan.objective
     assert isinstance(features, Features)
-    frozen = replace(adapted(model, samples, config), greedy_step=0, actor_step=0, overshoot_pull=0, metric_steps=0)
+    frozen = replace(
+        adapted(model, samples, config),
+        greedy_step=0,
+        actor_step=0,
+        overshoot_pull=0,
+        metric_steps=0,
+    )
     starts, weights = Starts(model, samples, frozen, rng), policy.weights.copy()
     states = starts(_STATES_PER_FEATURE * len(weights), rng)
     weights[:, :1] = regress(phi := features(states), plan.policy.outputs_in(model)(states)[:, :1])
@@ -109,25 +117,25 @@ def _persists(
     new direction that matters, they are drawn afresh."""
     if previous is None or not isinstance(previous.basis, Features) or not previous.prototypes:
         return False
-    enough = len(samples) >= config.planner(model.kind).persist_from
+    enough = len(samples) >= config.planner(model.kind).persist_from * len(previous.weights)
     return enough and previous.basis.metric.shape[1] >= model.metric.shape[1]
 
 
 def adapted(model: WorldModel, samples: Samples, config: Config) -> Planner:
     """The planner's numbers for this model, this many samples, and actions of this strength."""
-    planner = config.planner(model.kind)
+    planner, share = config.planner(model.kind), 1.0
     variance = min(max(planner.anneal_from / len(samples), planner.anneal_to), 1.0)
-    share = 1.0
-    if not config.settings.learn_metric:
-        planner = replace(planner, metric_steps=0)
-    if model.actions.continuous:
-        planner = replace(planner, **vars(planner.gradients))
+    decay = planner.trace_decay * variance**planner.trace_annealing
+    own = vars(planner.gradients) if gives_gradients(model) else {"trace_decay": decay}
+    planner = replace(planner, **own)
+    if isinstance(model, GoalModel):  # Each goal has few samples, however many there are in all.
+        nudge, variance = config.goals.nudge, 1.0
+        planner = replace(planner, state_nudge=nudge, action_nudge=nudge)
     if model.actions.continuous and (most := planner.max_action_effect):
         effect = _action_effect(model, samples[:: 1 + len(samples) // 200], planner)
         share = most / effect if effect > most else 1.0
     return replace(
         planner,
-        epsilon=planner.epsilon * max(variance, planner.epsilon_floor),
         action_noise=share * (planner.action_noise * variance**0.5),
         actor_step=share * (planner.actor_step * variance**planner.step_annealing),
         finite_difference=share * planner.finite_difference,
@@ -135,6 +143,7 @@ def adapted(model: WorldModel, samples: Samples, config: Config) -> Planner:
         covering_starts=planner.covering_starts * variance**0.5,
         lookahead=planner.lookahead * (len(samples) < planner.lookahead_until),
         action_nudge=share * planner.action_nudge,
+        metric_steps=planner.metric_steps * config.settings.learn_metric,
         lookahead_reach=share * planner.lookahead_reach,
     )
 

@@ -15,6 +15,8 @@ from protorefine.models.counts.model import SeenStates
 from protorefine.models.normaliser import Normaliser
 from protorefine.models.world_model import WorldModel
 
+Outputs = Callable[[np.ndarray], np.ndarray]  # states ↦ (n, 1 + columns) of a critic and an actor
+
 
 class PrototypeLayer(NamedTuple):
     """τ(the distance to each prototype), with τ(d) = 1 / (1 + d²)."""
@@ -124,7 +126,7 @@ class LinearPolicy(NamedTuple):
             return self.weights[self.basis(observations)]
         return self.features(observations) @ self.weights
 
-    def outputs_in(self, model: WorldModel) -> Callable[[np.ndarray], np.ndarray]:
+    def outputs_in(self, model: WorldModel) -> Outputs:
         """`outputs` as a function of a model's normalised states."""
         basis = self.basis
         if isinstance(basis, Features) and self.normaliser.matches(model.normaliser):

@@ -71,7 +71,9 @@ def iterate_policy(
         else:
             changes = _ascent(model, outputs[:, 1:], _rows(gradients), shares, pace, config)
             weighted = phi.T * shares.astype(phi.dtype)
-        weights[:, 1:] += solve_ridge(gram, weighted @ changes.astype(phi.dtype), config.actor_ridge)
+        weights[:, 1:] += solve_ridge(
+            gram, weighted @ changes.astype(phi.dtype), config.actor_ridge
+        )
 
         # The metric: down the gradient of what the weights could not fit.
         if config.metric_steps and turn % _METRIC_EVERY == 0 and turn < rounds - _METRIC_EVERY:
@@ -87,6 +89,11 @@ def iterate_policy(
     return Solved(features, weights, float(np.sqrt(shares @ residuals**2)), bool(converged))
 
 
+def gives_gradients(model: WorldModel) -> bool:
+    """Finite actions need JAX, and then no masks, which take a search of the samples each step."""
+    return model.actions.continuous or bool(model.differentiable and not model.support.restricted)
+
+
 def _imagine(
     simulator: Simulator,
     features: Features,
@@ -95,20 +102,23 @@ def _imagine(
     config: Planner,
     rng: np.random.Generator,
 ) -> tuple[Rollouts, np.ndarray | None]:
-    """Rollouts and, for continuous actions, the gradient of each λ-return in its action."""
-    continuous = simulator.model.actions.continuous
-    if continuous and simulator.model.differentiable:
+    """Rollouts and, if the model gives it, the gradient of each λ-return in its action."""
+    if gives_gradients(model := simulator.model) and model.differentiable:
         from protorefine.control import gradients  # JAX is slow to import.
 
         return gradients.imagine_with_gradients(simulator, features, weights, states, config, rng)
     rollouts = imagine(simulator, features, weights, states, config, rng)
-    if not continuous:
+    if not gives_gradients(model):
         return rollouts, None
     return rollouts, return_gradients(simulator, features, weights, rollouts, config, rng)
 
 
 def _backed_up(
-    simulator: Simulator, features: Features, weights: np.ndarray, states: np.ndarray, config: Planner
+    simulator: Simulator,
+    features: Features,
+    weights: np.ndarray,
+    states: np.ndarray,
+    config: Planner,
 ) -> np.ndarray:
     """(n, A) each finite action's advantage, from one step of the model and then the critic."""
     model, objective = simulator
@@ -128,7 +138,10 @@ def _ascent(
     pace: float,
     config: Planner,
 ) -> np.ndarray:
-    """(n, k) steps of continuous actions up their gradients, and back from far past the limits."""
+    """Toward finite actions' advantages, or up the gradient and back from far past the limits."""
+    if not model.actions.continuous:
+        targets = advantages(gradients, np.array(False), config.soft_clip)
+        return config.greedy_step * pace * (targets - actor)
     likely, (low, high) = shares > 0.3 * shares.max(), model.action_limits
     ascent = _normalised(gradients, likely, config.soft_clip) - config.action_decay * actor
     excess = actor - actor.clip(low - config.overshoot, high + config.overshoot)

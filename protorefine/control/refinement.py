@@ -8,13 +8,11 @@ It departs from the paper in four ways:
 - A linear metric is part of it, since Eq. 6 alone merges states before their difference has shown.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from protorefine.config import Planner
 from protorefine.control.costates import unit_moves
-from protorefine.control.policy import Features, FourierLayer, LinearPolicy, PrototypeLayer
+from protorefine.control.policy import Features, FourierLayer, LinearPolicy, Outputs, PrototypeLayer
 from protorefine.maths.linear.fixed_features import fourier_frequencies
 from protorefine.maths.linear.least_squares import regress
 from protorefine.maths.neighbours import spacing
@@ -22,8 +20,6 @@ from protorefine.maths.refinement.cover import extended_cover, subsampled_cover
 from protorefine.models.pessimism import Simulator
 from protorefine.models.world_model import WorldModel
 from protorefine.settings import Settings
-
-Outputs = Callable[[np.ndarray], np.ndarray]  # states ↦ (n, 1 + columns) of a critic and an actor
 
 _MAX_ACTIONS = 5  # Eq. 6 compares states under at most this many actions.
 _MIN_SIGNATURES, _SIGNATURES_PER_FEATURE = 300, 3
@@ -79,24 +75,28 @@ def extend(
     count: int,
     config: Planner,
     rng: np.random.Generator,
-) -> tuple[Features, float]:
+) -> tuple[Features, float | None]:
     """As `refine`, but with the previous policy's metrics and prototypes, and new prototypes
     wherever those fail to cover the states. Once a layer is full, its least used ones make room."""
     assert isinstance(previous.basis, Features)
     features, old = Features(model.metric), previous.features(model.observations(states))
     size = max(count // len(previous.basis.layers), 1)
-    for layer, _ in zip(previous.basis.layers, previous.prototypes, strict=True):
+    for layer in previous.basis.layers:
         phi, width = features(states), len(layer.projection)
         projection = regress(phi, old[:, :width] @ layer.projection, _CARRIED)
         nearest = old[:, width : width + len(layer.prototypes)].argmax(axis=1)
         used = np.bincount(nearest, minlength=len(layer.prototypes))
-        kept = layer.prototypes[np.argsort(-used, kind="stable")[: size - int(config.renewed * size)]]
+        kept = layer.prototypes[
+            np.argsort(-used, kind="stable")[: size - int(config.renewed * size)]
+        ]
         pool = rng.permutation(len(states))[: int(config.candidates * size)]
         held = features(model.normaliser(kept)) @ projection
         rows = pool[extended_cover(phi[pool] @ projection, held, size - len(kept))]
         prototypes = np.vstack([kept, model.observations(states[rows])])
         centres = features(model.normaliser(prototypes)) @ projection
-        features = features.with_layer(last := PrototypeLayer.around(projection, centres, 1, prototypes))
+        features = features.with_layer(
+            last := PrototypeLayer.around(projection, centres, 1, prototypes)
+        )
     return features, float(last.distances(last(phi)).min(axis=1).max())
 
 

@@ -69,14 +69,18 @@ def select_model(
         if not (due and (countable or (poor and jax_installed()))):
             return Selection("kernel", selection.compared_at, excluded)
         past, held_out = samples[: 4 * count // 5], samples[4 * count // 5 :]
-        kernel = fit_model("kernel", layout, past, None, None, config, rng)
-        if not (countable or tested or _outgrown(kernel, layout, held_out, config)):
+        # A metric takes several fits to learn, so the kernel model starts from the one in use.
+        start = previous if previous and previous.kind == "kernel" and not task else None
+        kernel = fit_model("kernel", layout, past, start, None, config, rng)
+        if not (countable or _outgrown(kernel, layout, held_out, config)):
             return Selection("kernel", count, excluded)
-        rival = fit_model("counts" if countable else "network", layout, past, None, None, config, rng)
-    factor = config.selection.counts_factor if countable else config.selection.network_factor
-    print("SEL", count, selection.kind, rival.kind, relative_error(rival, held_out, kernel), relative_error(kernel, held_out, kernel), flush=True)
-    wins = factor * relative_error(rival, held_out, kernel) < relative_error(kernel, held_out, kernel)
-    return Selection(rival.kind if wins else "kernel", count, excluded)
+        rival = fit_model(
+            "counts" if countable else "network", layout, past, None, None, config, rng
+        )
+    factor = config.selection.network_factor if selection.kind == "network" else 1.0
+    factor = config.selection.counts_factor if countable else factor
+    theirs, own = (relative_error(model, held_out, kernel) for model in (rival, kernel))
+    return Selection(rival.kind if factor * theirs < own else "kernel", count, excluded)
 
 
 def fixed_kind(layout: Layout, settings: Settings) -> str | None:

@@ -3,7 +3,7 @@
 SMALL_NETWORKS = {
     "network.dynamics.hidden": (32, 32),
     "network.dynamics.steps": 300,
-    "network.planner.horizon": 8,
-    "network.planner.rollouts": (64, 64),
+    "network.planner.gradients.horizon": 8,
+    "network.planner.gradients.rollouts": (64, 64),
     "network.planner.rounds": (8, 8),
 }

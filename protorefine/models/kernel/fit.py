@@ -45,7 +45,8 @@ def fit_kernel_model(
     if settings.learn_metric:
         rows = rng.permutation(len(samples))[:_METRIC_SAMPLES]
         values = next_values(samples[rows]) if next_values else None
-        paid = previous and functools.partial(_rewards, previous, normaliser, samples.actions[rows])
+        actions = samples.actions[rows]
+        paid = functools.partial(_rewards, previous, normaliser, actions) if previous else None
         metric = improved_metric(data.take(rows), metric, values, paid, config.kernel, rng)
     else:
         metric = plain_metric(data.states, config.kernel.metric.max_rank)

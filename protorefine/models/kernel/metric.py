@@ -17,7 +17,8 @@ from protorefine.maths.neighbours import build_index, nearest
 from protorefine.models.kernel.dynamics import fit_smooth_dynamics
 from protorefine.models.normaliser import Batch
 
-Rewards = Callable[[np.ndarray], np.ndarray]  # states ↦ the last model's rewards at the samples' actions
+# From states to the previous model's rewards there, for the samples' own actions.
+Rewards = Callable[[np.ndarray], np.ndarray]
 
 _PROBES = 100  # Samples around which gradients are estimated.
 _PROBE_CENTRES = 48  # RBFs of the quick fit that shows which directions are predictable.
@@ -68,9 +69,11 @@ def improved_metric(
     saved = [_with_effect(untrusted, effects, config.metric.min_effect**2 * top, config.metric)]
     if paid and np.ptp(rewards) and untrusted.size:
         least = config.metric.min_reward_effect**2 * rewards.var()
-        saved.append(_with_effect(untrusted, reward_effects(paid, data, axes), least, config.metric))
+        saved.append(
+            _with_effect(untrusted, reward_effects(paid, data, axes), least, config.metric)
+        )
     prior = np.hstack([directions * trust, *saved])
-    return learned_metric(axes, prior, effects.strength, config.metric)
+    return learned_metric(axes, prior, _covariance(changes), effects.strength, config.metric)
 
 
 def whitening(states: np.ndarray) -> np.ndarray:
@@ -132,7 +135,7 @@ def reward_effects(paid: Rewards, data: Batch, axes: np.ndarray) -> Effects:
 
 
 def learned_metric(
-    axes: np.ndarray, prior: np.ndarray, strength: np.ndarray, config: Metric
+    axes: np.ndarray, prior: np.ndarray, speed: np.ndarray, strength: np.ndarray, config: Metric
 ) -> np.ndarray:
     """The (D, r) matrix L, scaled so that the samples' widest spread under it is 1.
 
@@ -141,6 +144,7 @@ def learned_metric(
     lengths, kept = np.linalg.eigh(prior @ prior.T)
     prior = (kept * np.sqrt(np.clip(lengths, 0, 1))) @ kept.T
     form = config.prior_length**2 * np.diag(1 / (1 + config.min_variance * (axes**2).sum(axis=0)))
+    form = np.linalg.inv(np.linalg.inv(form) + config.fast_shortening * speed)
     if strength.any():
         form = form + strength / max(np.linalg.eigvalsh(prior @ strength @ prior)[-1], 1e-300)
     squares, principal = np.linalg.eigh(prior @ form @ prior)

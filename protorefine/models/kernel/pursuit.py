@@ -102,7 +102,10 @@ def _descend(start: Pursuit, lifted: np.ndarray, targets: np.ndarray, steps: int
     products = lifted[:, pairs[0]] * lifted[:, pairs[1]]
 
     def unpacked(parameters: np.ndarray) -> Pursuit:
-        form, (directions, heights) = np.zeros((width, width)), np.split(parameters, [width * count])
+        form, (directions, heights) = (
+            np.zeros((width, width)),
+            np.split(parameters, [width * count]),
+        )
         form[pairs] = heights[count:]
         return Pursuit(form, directions.reshape(width, count), heights[:count])
 

@@ -201,12 +201,20 @@ def _with_rare_costs(ensemble: Ensemble, data: Batch, rng: np.random.Generator) 
     first, data = ensemble.reward, data.take(np.arange(len(data.rewards))[-_MAX_CORRECTED:])
     if len(data.rewards) < 2:
         return first
-    inputs, noise = np.hstack([data.states, data.encodings]), ensemble.draw_noise(len(data.rewards), rng)
-    unpaid = data.rewards - ensemble._replace(termination=None).sample(data.states, data.encodings, noise).rewards
+    inputs, noise = (
+        np.hstack([data.states, data.encodings]),
+        ensemble.draw_noise(len(data.rewards), rng),
+    )
+    unpaid = (
+        data.rewards
+        - ensemble._replace(termination=None).sample(data.states, data.encodings, noise).rewards
+    )
     second = jax.tree.map(np.copy, first)
     second.weights[0][:, inputs.shape[1] :] = second.skip[:] = 0
     hidden = second.hidden(np.hstack([inputs, data.states]))[0]
-    found, offset, _ = Ridge(np.hstack([hidden, inputs])).solve(unpaid[:, None] / (ensemble.scale[-1] or 1), True)
+    found, offset, _ = Ridge(np.hstack([hidden, inputs])).solve(
+        unpaid[:, None] / (ensemble.scale[-1] or 1), True
+    )
     second.weights[-1][0], second.skip[0, : inputs.shape[1]] = np.split(found, [hidden.shape[1]])
     second.biases[-1][:] = offset
     return jax.tree.map(lambda *parts: np.concatenate(parts), first, second)
