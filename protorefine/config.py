@@ -177,6 +177,7 @@ class Kernel:
     width: float = 3.0  # Of the radial basis functions (RBFs).
     action_width: float = 6.0
     linear_dynamics: bool = False  # RBFs then serve the reward alone. A step test may choose this.
+    additive_reward: bool = False  # It may also choose a sum of one curve for each input.
     centres: tuple[int, int] = (60, 200)
     centres_per_root: float = 6.0  # Times √samples.
     # Each principal axis of the residuals gets its own ridge, or noise that is mixed into every

@@ -33,6 +33,7 @@ from protorefine.data.samples import Layout
 from protorefine.learner.fit import Fit
 from protorefine.models.goals.model import GoalModel
 from protorefine.models.goals.reward import FittedGoal
+from protorefine.models.kernel.additive_reward import AdditiveReward
 from protorefine.models.kernel.events import BinaryVariables, Termination
 from protorefine.models.kernel.model import KernelModel, MeanModel, Mode
 from protorefine.models.kernel.pursuit import Pursuit
@@ -118,7 +119,16 @@ _MODE = Record(
         ),
         limits=Array("float 2"),
     ),
-    reward=OneOf(lambda _: "pursuit", pursuit=_PURSUIT),
+    reward=OneOf(
+        lambda fit: "pursuit" if isinstance(fit, Pursuit) else "additive",
+        pursuit=_PURSUIT,
+        additive=Record(
+            AdditiveReward,
+            knots=Array("float _knots D+c+D"),
+            weights=Array("float 1+_knots D+c+D"),
+            offset=Array("float 1"),
+        ),
+    ),
 )
 _KERNEL = Record(
     KernelModel,

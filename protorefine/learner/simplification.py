@@ -12,7 +12,6 @@ from protorefine.learner.selection import fixed_kind, relative_error, suits_coun
 from protorefine.maths.linear.granger import unexplained
 from protorefine.maths.linear.screening import screen
 from protorefine.models.actions import Actions
-from protorefine.models.kernel.model import KernelModel
 from protorefine.models.world_model import Model
 
 _MAX_ROWS, _MAX_VALIDATED = 10_000, 3000
@@ -79,8 +78,8 @@ def for_held_actions(
     linear = replace(config.kernel, linear_dynamics=True)
     flat = replace(linear, action_width=_FLAT * linear.action_width)
     best = min(config.kernel, linear, flat, key=error)
+    best = min(best, replace(best, additive_reward=True), key=error)
     # With no RBFs left, the model is as good between the log's paths as it is on them.
-    whole = fit_model("kernel", layout, samples, None, None, replace(config, kernel=best), rng)
-    if best.linear_dynamics and isinstance(whole, KernelModel) and whole.mean.usual.reward:
+    if best.linear_dynamics and best.additive_reward:
         return replace(config, kernel=replace(best, distance_uncertainty=0.0), novelty_penalty=0.0)
     return replace(config, kernel=best)

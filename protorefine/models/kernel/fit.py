@@ -10,6 +10,7 @@ from protorefine.config import Config, Kernel
 from protorefine.data.samples import Layout, Samples
 from protorefine.maths.refinement.cover import euclidean_cover
 from protorefine.models.actions import Actions, sampled_limits
+from protorefine.models.kernel.additive_reward import AdditiveReward
 from protorefine.models.kernel.dynamics import fit_dynamics, with_linear_dynamics
 from protorefine.models.kernel.events import BinaryVariables, Termination
 from protorefine.models.kernel.metric import improved_metric, plain_metric
@@ -100,8 +101,11 @@ def _fit_mode(
     inputs = np.hstack([data.states, data.encodings, predicted.next_states])
     projection = block_diag(config.state_before_termination * of_pairs, metric)
     termination = Termination.fit(inputs, data, projection, config, rng)
-    reward = fit_pursuit(inputs[~terminated], rewards, dynamics, config)
-    return mode._replace(termination=termination, reward=reward)
+    mode, inputs = mode._replace(termination=termination), inputs[~terminated]
+    if config.additive_reward and len(rewards):
+        additive = AdditiveReward.fit(inputs, rewards)
+        return mode._replace(reward=additive, limits=additive.limits(inputs))
+    return mode._replace(reward=fit_pursuit(inputs, rewards, dynamics, config))
 
 
 def _residuals(mean: MeanModel, normaliser: Normaliser, data: Batch) -> np.ndarray:

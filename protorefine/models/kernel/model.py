@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from protorefine.config import Kernel
 from protorefine.maths.neighbours import Index, build_index, nearest
+from protorefine.models.kernel.additive_reward import AdditiveReward
 from protorefine.models.kernel.dynamics import residual_axes
 from protorefine.models.kernel.events import BinaryVariables, Termination
 from protorefine.models.kernel.pursuit import Pursuit
@@ -28,7 +29,8 @@ class Mode(NamedTuple):
     binary_log_odds: Smoother  # (state, action) ↦ the log-odds that each binary variable is on next
     limits: np.ndarray  # (2,) the least and the most of that reward
     termination: Termination
-    reward: Pursuit | None = None  # (state, action, predicted state) ↦ a better reward
+    # (state, action, predicted state) ↦ a better reward
+    reward: Pursuit | AdditiveReward | None = None
 
     def __call__(
         self, normaliser: Normaliser, axes: np.ndarray, states: np.ndarray, encodings: np.ndarray

@@ -96,7 +96,7 @@ def _principal_hessian_start(
 def _descend(start: Pursuit, lifted: np.ndarray, targets: np.ndarray, steps: int) -> Pursuit:
     """The fit at (n, 1 + i) inputs u, by Levenberg and Marquardt's method.
 
-    The weight decay is the one with the most evidence (MacKay 1992).
+    The weight decays are those with the most evidence (MacKay 1992).
     """
     (width, count), pairs = start.directions.shape, np.triu_indices(len(start.form))
     products = lifted[:, pairs[0]] * lifted[:, pairs[1]]
@@ -113,8 +113,10 @@ def _descend(start: Pursuit, lifted: np.ndarray, targets: np.ndarray, steps: int
         return targets - unpacked(parameters)(lifted[:, 1:])[:, 0]
 
     parameters = np.concatenate([start.directions.ravel(), start.heights, start.form[pairs]])
-    errors, identity = errors_of(parameters), np.eye(len(parameters))
-    damping, decay, staged = 1.0, 0.01 * np.mean(errors**2), np.inf
+    errors, damping, staged = errors_of(parameters), 1.0, np.inf
+    # Each curve has its own decay, as do the affine part and the squares, so that some can vanish.
+    groups = np.append(np.tile(np.arange(count), width + 1), count + (pairs[0] > 0))
+    decays = np.full(len(parameters), 0.01 * np.mean(errors**2))
     for step in range(1, steps + 1):
         _, directions, heights = unpacked(parameters)
         curves = np.sqrt(1 + (along := lifted @ directions) ** 2)
@@ -124,15 +126,15 @@ def _descend(start: Pursuit, lifted: np.ndarray, targets: np.ndarray, steps: int
         if step % _STAGE == 0:
             if squares > _PROGRESS * staged or squares < _EXACT * len(errors):
                 break
-            used = len(parameters) - decay * np.trace(np.linalg.inv(curvature + decay * identity))
-            noise = squares / max(len(errors) - used, 1)
-            decay, staged = max(noise * used / (parameters @ parameters), 1e-8), squares
-        descent = jacobian.T @ errors - decay * parameters
-        loss = squares + decay * parameters @ parameters
+            used = 1 - decays * np.linalg.inv(curvature + np.diag(decays)).diagonal()
+            noise, staged = squares / max(len(errors) - used.sum(), 1), squares
+            evident = noise * np.bincount(groups, used) / (np.bincount(groups, parameters**2) + 1e-12)
+            decays = evident.clip(1e-8, 1e6)[groups]
+        descent, loss = jacobian.T @ errors - decays * parameters, squares + decays @ parameters**2
         while damping < 1e9:
-            factor = cho_factor(curvature + (decay + damping) * identity, check_finite=False)
+            factor = cho_factor(curvature + np.diag(decays + damping), check_finite=False)
             trial = parameters + cho_solve(factor, descent, check_finite=False)
-            if (left := errors_of(trial)) @ left + decay * trial @ trial < loss:
+            if (left := errors_of(trial)) @ left + decays @ trial**2 < loss:
                 parameters, errors, damping = trial, left, damping / 3
                 break
             damping *= 4
