@@ -5,6 +5,7 @@ rollout (Pontryagin et al. 1962). The model's own derivatives are finite differe
 """
 
 import numpy as np
+from scipy.linalg import null_space
 
 from protorefine.config import Planner
 from protorefine.control.policy import Features
@@ -25,12 +26,16 @@ def return_gradients(
     G = r + d U, so dG = dr + U dd + d ((1 - λ) ∇V(x′) + λ ∇G′) · dx′.
     """
     phi, actions, decay = rollouts.features, rollouts.actions, config.trace_decay
-    (low, high), rank = simulator.model.action_limits, features.metric.shape[1]
-    jacobians = _jacobians(simulator, features.metric, rollouts, config, rng)
+    (low, high), axes = simulator.model.action_limits, features.metric
+    # An action may work through a noisy direction that the metric has dropped, so a few are added.
+    if (dropped := null_space(axes.T)).shape[1] <= axes.shape[1]:
+        axes = np.hstack([axes, dropped])
+    jacobians, rank = _jacobians(simulator, axes, rollouts, config, rng), axes.shape[1]
+    padding = np.eye(features.metric.shape[1], rank)
     values = rollouts.outputs[1:, :, 0].clip(simulator.objective.low, simulator.objective.high)
     futures = (1 - decay) * values + decay * np.vstack([rollouts.returns[1:], values[-1]])
     gradients, ones = np.zeros(actions.shape), np.ones((actions.shape[1], 1))
-    costates = features.gradients(phi[-1], ones * weights[:, 0])
+    costates = features.gradients(phi[-1], ones * weights[:, 0]) @ padding
     for time in reversed(range(len(actions))):
         ahead = rollouts.discounts[time, :, None] * costates
         outer = np.concatenate([ahead, ones, futures[time, :, None]], axis=1)
@@ -39,7 +44,8 @@ def return_gradients(
         # The state also counts through the action that it calls for, unless that is saturated.
         free = (actions[time] > low) & (actions[time] < high)
         read = np.concatenate([(1 - decay) * ones, decay * free * gradients[time]], axis=1)
-        costates = decay * total[:, :rank] + features.gradients(phi[time], read @ weights.T)
+        costates = features.gradients(phi[time], read @ weights.T) @ padding
+        costates += decay * total[:, :rank]
     return gradients
 
 
