@@ -283,7 +283,8 @@ class Selection:
     """Model selection by held-out error."""
 
     counts_factor: float = 0.95  # Errors are scaled by these, as counts are cheap,
-    network_factor: float = 0.8  # and networks in use would have to be trained again from nothing.
+    network_factor: float = 1.25  # and networks are dear until they are in use.
+    error_floor: float = 0.02  # It is added to both errors, so that tiny ones decide nothing.
     networks_from: int = 700  # With fewer samples, held-out errors are mostly sampling noise.
     networks_above_error: float = 0.1  # A smaller error is not worth the networks' seconds.
     networks_above_dims: int = 6  # RBFs can fill this many dimensions of state and action.

@@ -54,7 +54,7 @@ def select_model(
     # The kernel model is the default. It is compared with another if there is reason to.
     excluded = excluded or selection.kind == "counts"
     tested = previous.world if previous and n_new else None
-    due = count >= max(2 * selection.compared_at, 10)
+    due, rule = count >= max(2 * selection.compared_at, 10), config.selection
     if selection.kind == "network" and jax_installed():
         if not (due and tested and _MIN_SCORED <= n_new < count):
             return selection
@@ -63,7 +63,7 @@ def select_model(
         kernel = fit_model("kernel", layout, past, None, None, config, rng)
     else:
         # Without a previous model to test, the kernel model is suspect until it has been tested.
-        poor = count >= config.selection.networks_from and (
+        poor = count >= rule.networks_from and (
             tested is None or _outgrown(tested, layout, samples[-n_new:], config)
         )
         if not (due and (countable or (poor and jax_installed()))):
@@ -77,10 +77,12 @@ def select_model(
         rival = fit_model(
             "counts" if countable else "network", layout, past, None, None, config, rng
         )
-    factor = config.selection.network_factor if selection.kind == "network" else 1.0
-    factor = config.selection.counts_factor if countable else factor
-    theirs, own = (relative_error(model, held_out, kernel) for model in (rival, kernel))
-    return Selection(rival.kind if factor * theirs < own else "kernel", count, excluded)
+    theirs, own = (relative_errors(model, held_out, kernel) for model in (rival, kernel))
+    wins = rule.counts_factor * theirs.mean() < own.mean()
+    if not countable:  # Networks may win by the states alone, as their rewards soon catch up.
+        factor = 1.0 if selection.kind == "network" else rule.network_factor
+        wins = (factor * (theirs + rule.error_floor) < own + rule.error_floor).any()
+    return Selection(rival.kind if wins else "kernel", count, excluded)
 
 
 def fixed_kind(layout: Layout, settings: Settings) -> str | None:
@@ -113,19 +115,19 @@ def suits_counting(layout: Layout, samples: Samples, max_states: int) -> bool:
     return distinct <= min(max_states, (1.0 if layout.categorical.all() else share) * len(samples))
 
 
-def relative_error(model: Model, samples: Samples, judge: Model) -> float:
-    """The mean of the next state's and the reward's absolute errors, each over its variation."""
+def relative_errors(model: Model, samples: Samples, judge: Model) -> np.ndarray:
+    """(2,) the next state's and the reward's absolute errors, each over its variation."""
     samples = samples[:: 1 + len(samples) // _MAX_SCORED]
     residuals = prediction_error(model.predict(samples), samples, judge)
     # A terminal reward follows another law, and one mistimed termination would outweigh all else.
     rows = ~samples.terminated & (residuals.continuation > 0.99)
     if not rows.any():
-        return 1.0
+        return np.ones(2)
     errors, changes = rows @ np.abs(residuals.states), rows @ np.abs(residuals.changes)
     of_states = np.median(errors[changes > 0] / changes[changes > 0]) if changes.any() else 0.0
     rewards = samples.rewards[rows]
     spread = np.abs(rewards - rewards.mean()).sum() if np.ptp(rewards) else np.inf
-    return float(min(of_states, 1) + min(np.abs(residuals.rewards[rows]).sum() / spread, 1)) / 2
+    return np.minimum([of_states, np.abs(residuals.rewards[rows]).sum() / spread], 1)
 
 
 def _outgrown(model: Model, layout: Layout, unseen: Samples, config: Config) -> bool:
@@ -133,7 +135,7 @@ def _outgrown(model: Model, layout: Layout, unseen: Samples, config: Config) -> 
     dimensions = model.embed(unseen.observations[:1]).shape[1] + layout.action_dims
     return (
         dimensions > config.selection.networks_above_dims
-        and relative_error(model, unseen, model) > config.selection.networks_above_error
+        and relative_errors(model, unseen, model).max() > config.selection.networks_above_error
     )
 
 

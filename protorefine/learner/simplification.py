@@ -8,7 +8,7 @@ import numpy as np
 from protorefine.config import Config, Kernel
 from protorefine.data.samples import Layout, Samples
 from protorefine.learner.fitting import fit_model
-from protorefine.learner.selection import fixed_kind, relative_error, suits_counting
+from protorefine.learner.selection import fixed_kind, relative_errors, suits_counting
 from protorefine.maths.linear.granger import unexplained
 from protorefine.maths.linear.screening import screen
 from protorefine.models.actions import Actions
@@ -73,7 +73,9 @@ def for_held_actions(
 
     def error(kernel: Kernel) -> float:
         scored = zip(models(kernel), splits, models(config.kernel), strict=True)
-        return sum(relative_error(model, held_out, judge) for model, (_, held_out), judge in scored)
+        return sum(
+            relative_errors(model, held_out, judge).sum() for model, (_, held_out), judge in scored
+        )
 
     linear = replace(config.kernel, linear_dynamics=True)
     flat = replace(linear, action_width=_FLAT * linear.action_width)

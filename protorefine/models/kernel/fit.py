@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, orth
 
 from protorefine.config import Config, Kernel
 from protorefine.data.samples import Layout, Samples
@@ -105,6 +105,9 @@ def _fit_mode(
     if config.additive_reward and len(rewards):
         additive = AdditiveReward.fit(inputs, rewards)
         return mode._replace(reward=additive, limits=additive.limits(inputs))
+    # The reward reads only those differences between actions that the dynamics have kept.
+    read, columns = orth(dynamics.projection[len(metric) :]), slice(len(metric), len(of_pairs))
+    inputs[:, columns] = inputs[:, columns] @ read @ read.T
     return mode._replace(reward=fit_pursuit(inputs, rewards, dynamics, config))
 
 

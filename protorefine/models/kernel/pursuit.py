@@ -67,8 +67,11 @@ def fit_pursuit(
     start = _principal_hessian_start(lifted[fitted], targets[fitted], config.reward_curves, rng)
     found = _descend(start, lifted[fitted], targets[fitted], config.reward_steps)
     errors = targets[held] - found(lifted[held, 1:])[:, 0].clip(targets.min(), targets.max())
-    # The absolute error shows precision, and the squared error shows rare costs.
-    if np.abs(errors).sum() > _GAIN * np.abs(to_beat).sum() or errors @ errors > to_beat @ to_beat:
+    # Precision matters where rewards are high, since a good policy lives there. The squared error
+    # over all samples shows whether a rare cost has been missed.
+    high = (blurred := targets[held] - to_beat) >= np.median(blurred)
+    sharper = np.abs(errors[high]).sum() < _GAIN * np.abs(to_beat[high]).sum()
+    if not sharper or errors @ errors > to_beat @ to_beat:
         return None
     if len(fitted) < len(rows := rows[:_MOST]):
         found = _descend(found, lifted[rows], targets[rows], config.reward_steps // 4)
@@ -128,7 +131,9 @@ def _descend(start: Pursuit, lifted: np.ndarray, targets: np.ndarray, steps: int
                 break
             used = 1 - decays * np.linalg.inv(curvature + np.diag(decays)).diagonal()
             noise, staged = squares / max(len(errors) - used.sum(), 1), squares
-            evident = noise * np.bincount(groups, used) / (np.bincount(groups, parameters**2) + 1e-12)
+            evident = (
+                noise * np.bincount(groups, used) / (np.bincount(groups, parameters**2) + 1e-12)
+            )
             decays = evident.clip(1e-8, 1e6)[groups]
         descent, loss = jacobian.T @ errors - decays * parameters, squares + decays @ parameters**2
         while damping < 1e9:
