@@ -52,7 +52,7 @@ class Planner:
     width: float = 4.0  # τ's width, in gaps between prototypes. Less is sharper but fragile.
     max_width: float = 1.5  # In many dimensions every gap is wide.
     signature_rank: int = 12  # The principal components of Eq. 6's terms that are kept.
-    stretch: float = 0.5  # A direction's length is its squared effect on V and π to this power.
+    stretch: float = 0.25  # A direction's length is its squared effect on V and π to this power.
     # Rollouts improve a policy only locally, so in up to this many dimensions they start from the
     # result of value iteration. In more, discretising hides the differences between actions.
     value_iteration_dims: int = 3
@@ -226,7 +226,6 @@ class Network:
         features_per_root=100.0,
         gradients=Gradients(trace_decay=0.95, rollouts=(128, 128), actor_ridge=1e-5),
         rounds=(16, 16),
-        stretch=0.25,
         max_width=1.0,
         candidates=1.5,  # In many dimensions the farthest states are all outliers,
         start_jitter=0.0,  # and a state beside the samples is one that never occurs.
