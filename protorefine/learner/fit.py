@@ -127,10 +127,11 @@ class Fit:
     def act(
         self, observations: np.ndarray, masks: np.ndarray | None, lookahead: int | None
     ) -> np.ndarray:
-        depth = self._depth(lookahead)
-        return (self.lookahead(self.policy, depth) if depth else self.policy).act(
-            observations, masks
-        )
+        if depth := self._depth(lookahead):
+            return self.lookahead(self.policy, depth).act(observations, masks)
+        chosen, actions = self.policy.act(observations, masks), self.policy.actions
+        # Rollouts clip the actor to the range sampled, so nothing has kept it from passing that.
+        return chosen.clip(*actions.limits) if lookahead is None and actions.continuous else chosen
 
     @cached_property
     def values(self) -> CountedValues | RolloutValues:

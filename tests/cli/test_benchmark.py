@@ -28,10 +28,11 @@ def benchmark(tmp_path, monkeypatch, capsys):
 
 
 def test_a_run_records_what_the_agent_and_the_reference_score(benchmark, tmp_path):
-    assert benchmark("tracking --tuning -o out --set gamma=0.9")[0] == 0
+    assert benchmark("tracking --tuning -o out --set gamma=0.9 --set lookahead=2")[0] == 0
     (run,) = RunStore(tmp_path / "out").load()
     envs = [gym.make("protorefine/Tracking-v0", task=100) for _ in range(21)]
-    agent, seeds = PrototypeLSPI(envs.pop(), seed=100, gamma=0.9).learn(60), range(20_000, 20_020)
+    agent = PrototypeLSPI(envs.pop(), seed=100, gamma=0.9, lookahead=2).learn(60)
+    seeds = range(20_000, 20_020)
     ours, linear = (run_episodes(x, envs, seeds).mean for x in (agent, agent.linear_policy()))
     assert ours != linear
     assert [*run.result.returns, *run.result.linear_returns] == pytest.approx([ours, linear])

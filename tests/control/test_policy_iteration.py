@@ -1,8 +1,11 @@
 """The critic and the actor in an exact linear-quadratic model, against the Riccati equation."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.linalg import solve_discrete_are
+from squares import Squares
 
 from protorefine.config import Planner
 from protorefine.control.policy import Features, PrototypeLayer
@@ -34,6 +37,7 @@ def solved(features, seed):
     config = Planner(
         horizon=8, action_noise=NOISE, continued_starts=0, actor_step=0.05, action_decay=0
     )
+    config = replace(config, metric_steps=0)
     simulator = Simulator(model, Objective(GAMMA, low=-50, high=0, pessimistic=-50, scale=2.5))
     states = np.linspace(-0.8, 0.8, 17)
     phi = features(states[:, None])
@@ -48,7 +52,7 @@ def solved(features, seed):
 
 CENTRES = np.linspace(-1.2, 1.2, 7)[:, None]
 LAYERS = {
-    "square": lambda before: before[:, 1:] ** 2,
+    "square": Squares(np.array([[0.0], [1.0]])),
     "prototypes": PrototypeLayer.around(np.array([[0.0], [1.0]]), CENTRES, 1.0, CENTRES),
 }
 

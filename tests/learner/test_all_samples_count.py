@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from plants import Integrator
+from small_networks import SMALL_NETWORKS
 
 from protorefine import PrototypeLSPI, Transitions
 from protorefine.data.samples import Layout, Samples
@@ -31,8 +32,10 @@ def path(values, rewards=0.0, length=None):
     return Samples(before, 0 * before, np.zeros(count) + rewards, after, *flags, masks, masks)
 
 
-@pytest.mark.parametrize("terminates", [True, False])
-def test_a_rare_failure_with_a_huge_reading_is_avoided(terminates):
+@pytest.mark.parametrize(
+    ("model", "terminates"), [("auto", True), ("auto", False), ("network", False)]
+)
+def test_a_rare_failure_with_a_huge_reading_is_avoided(model, terminates):
     # Action 1 pays 2 for action 0's 1, but one time in 40 it costs 200: its mean is below -3.
     rng = np.random.default_rng(0)
     actions, before = rng.integers(2, size=2000), rng.uniform(0.9, 1.1, (2000, 1))
@@ -42,18 +45,9 @@ def test_a_rare_failure_with_a_huge_reading_is_avoided(terminates):
         before, actions, np.where(failed, -200, 1 + actions), after, failed & terminates
     )
     spaces = {"observation_space": Box(0, 1000, (1,)), "action_space": Discrete(2)}
-    agent = PrototypeLSPI(**spaces, seed=0, gamma=0.9, n_prototypes=2)
+    settings = {"gamma": 0.9, "n_prototypes": 2, "model": model, **SMALL_NETWORKS}
+    agent = PrototypeLSPI(**spaces, seed=0, **settings)
     assert agent.fit(data).predict(before[:200])[0].mean() < 0.1
-
-
-def test_the_reward_network_aims_at_the_mean_however_rare_a_cost_is():
-    from protorefine.models.network.training import _reward_loss
-
-    def loss(level):
-        return _reward_loss(lambda _: np.full((1, 40, 1), level), None, rewards)
-
-    rewards = np.append(np.full(39, 2.0), -198.0)
-    assert min(np.arange(-6.0, 3.0), key=loss) == rewards.mean() == -3
 
 
 def test_an_outlier_saturates_outside_the_other_values_and_sets_no_scale():

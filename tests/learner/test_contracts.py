@@ -81,8 +81,8 @@ def test_networks_explore_with_the_actor_and_the_kernel_model_with_the_critic(fi
     if fit.kind == "counts":
         pytest.skip("counts have an explorer of their own")
     weights = fit.policy.weights.copy()
-    weights[0, 1] += 1000  # the newest actor now goes left, and the critic still says right
-    spoiled = replace(fit, newest_weights=weights)
+    weights[0, 1] += 1000  # the actor now goes left, and the critic still says right
+    spoiled = replace(fit, plan=fit.plan._replace(policy=fit.policy._replace(weights=weights)))
     config = replace(explorer_for(spoiled, LAYOUT, walk, 1000)._config, random_share=0)
     taken = NoisyExplorer(spoiled, config).act(CELLS[5:], None, np.random.default_rng(0))
     assert (taken == {"kernel": 1, "network": 0}[fit.kind]).all()

@@ -15,7 +15,7 @@ THREE = Actions(Layout(np.zeros(1), np.ones(1), np.zeros(1, bool), False, 3))
 def held_at(speed, masks=lambda step: None, steps=2000):
     """(steps, 50) actions of as many envs that move at one speed; -1 where none is held."""
     policy = SimpleNamespace(actions=THREE, act=lambda seen, _: np.full((len(seen), 1), -1))
-    fit = SimpleNamespace(policy=policy, newest=policy, embed=lambda seen: seen)
+    fit = SimpleNamespace(policy=policy, embed=lambda seen: seen)
     config = Exploration(random_share=0.05, hold_distance=0.2, hold_steps=80, lookahead=0)
     rng, explorer = np.random.default_rng(0), NoisyExplorer(fit, config)
     taken = [explorer.act(np.full((50, 1), speed * t), masks(t), rng) for t in range(steps)]

@@ -1,6 +1,7 @@
 """Model selection, among stand-ins whose errors are known."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
@@ -18,6 +19,7 @@ class Biased(NamedTuple):
     """It errs on each change of state and each reward by this share."""
 
     share: float
+    kind: str = "kernel"
 
     def predict(self, samples):
         reached, change = (
@@ -39,10 +41,12 @@ def task(count, size=10, distinct=None):
     return layout, Samples(before, actions, after[:, 0], after, never, never, never, masks, masks)
 
 
-def selected(earlier, task, **errors):
-    """Only the kinds given may be fitted."""
-    with mock.patch.object(selection, "fit_model", lambda kind, *_: Biased(errors[kind])):
-        return select_model(earlier, *task, 0, None, None, Config(), np.random.default_rng(0))
+def selected(earlier, task, in_use=None, n_new=0, **errors):
+    """Only the kinds given may be fitted. `in_use` is the error of the previous fit's model."""
+    previous = in_use and SimpleNamespace(kind=earlier.kind, world=Biased(in_use, earlier.kind))
+    rng = np.random.default_rng(0)
+    with mock.patch.object(selection, "fit_model", lambda kind, *_: Biased(errors[kind], kind)):
+        return select_model(earlier, *task, n_new, previous, None, Config(), rng)
 
 
 def test_the_relative_error_is_the_share_that_is_not_predicted():
@@ -67,9 +71,19 @@ def test_a_lost_comparison_is_made_again_only_with_twice_the_samples():
     assert selected(earlier, task(2000), kernel=0.5, network=0.1).kind == "network"
 
 
-def test_the_selection_never_goes_back():
-    network = selected(Selection(), task(1000), kernel=0.5, network=0.1)
-    assert selected(network, task(9000), kernel=0.0, network=0.9).kind == "network"
+@pytest.mark.parametrize(("error", "kind"), [(0.1, "kernel"), (0.19, "network"), (0.5, "network")])
+def test_networks_yield_only_to_a_kernel_model_that_is_clearly_better(error, kind):
+    found = selected(Selection("network", 1000), task(2000), in_use=0.2, n_new=300, kernel=error)
+    assert (found.kind, found.compared_at) == (kind, 2000)
+
+
+@pytest.mark.parametrize(("count", "n_new"), [(1999, 300), (2000, 20), (2000, 0)])
+def test_networks_are_tested_only_with_twice_the_samples_and_enough_new_ones(count, n_new):
+    earlier = Selection("network", 1000)
+    assert selected(earlier, task(count), in_use=0.9, n_new=n_new) == earlier
+
+
+def test_the_selection_never_goes_back_to_counts():
     recurring = task(4000, 2, distinct=20)
     counts = selected(Selection(), task(400, 2, distinct=20), kernel=0.5, counts=0.0)
     kernel = selected(counts, task(1000, 2), kernel=0.5)

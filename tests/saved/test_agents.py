@@ -17,7 +17,7 @@ from saved_files import SAVED, with_another_cache
 from seeded_runs import RUNS, make
 
 from protorefine import PrototypeLSPI
-from protorefine.agents.checkpoint import format_3
+from protorefine.agents.checkpoint import format_3, model_cache
 from protorefine.agents.checkpoint.archive import FORMAT
 
 FOLDERS = [SAVED / f"format_{version}" for version in range(2, FORMAT + 1)]
@@ -29,7 +29,10 @@ ENVS = {name: env for name, (env, _) in RUNS.items()} | {
     **{name: name for name in ("CartPole-v1", "Pendulum-v1", "Taxi-v4")},
     **dict.fromkeys(("kernel_krylov", "kernel_tabular", "unfitted_with_samples"), "integrator"),
     "network": "CartPole-v1",
+    "network_averaged": "integrator",
 }
+# These files hold no score. This is what `score` gives them with the models that they saved.
+OLDEST_SCORES = {"CartPole-v1": 1, "Pendulum-v1": 1}
 
 
 def label(path):
@@ -85,11 +88,25 @@ def assert_holds_its_file(agent, path):
         assert state.memory_chosen_at == record["progress"]["memory_chosen_at"]
 
 
+def is_estimated_again(path):
+    """Whether the file has a model that this release does not read."""
+    record, arrays = read(path)
+    if record["format"] == 2:
+        return str(arrays["policy"]).startswith("kernel")
+    cached = record["progress"]["model_kind"] in ("kernel", "network")
+    return cached and record["progress"]["cache_version"] != model_cache.VERSION
+
+
 def assert_answers_as_it_did(agent, path):
-    then = answers_of(path)
+    then, same_model = answers_of(path), not is_estimated_again(path)
     if "record" not in then:
-        assert np.allclose(planned_values(agent, then["observations"]), then["q_values"], rtol=1e-4)
         assert agent.num_timesteps == then["steps"]
+        if same_model:
+            found = planned_values(agent, then["observations"])
+            assert np.allclose(found, then["q_values"], rtol=1e-4)
+        else:
+            weights = read(path)[1]["policy/kernel/linear/weights"]
+            assert np.array_equal(agent._learner.state.fit.policy.weights, weights)
         return
     record, seen = json.loads(str(then["record"])), probes(ENVS[path.stem])
     if (report := record["last_fit"]) and report.get("log"):  # A field that a file lacks is None.
@@ -97,7 +114,8 @@ def assert_answers_as_it_did(agent, path):
     assert (agent.last_fit and asdict(agent.last_fit)) == report
     assert agent.model_kind == record["model_kind"]
     assert list(agent.ep_info_buffer) == record["ep_info_buffer"]
-    assert_close(planned_values(agent, seen), then["q_values"])
+    if same_model:
+        assert_close(planned_values(agent, seen), then["q_values"])
     if "rewards" in then:
         assert np.array_equal(agent.transitions().rewards, then["rewards"])
     if "features" in then:
@@ -123,6 +141,12 @@ def test_it_opens_whole_and_saving_keeps_it_so(path, tmp_path):
     for agent in map(PrototypeLSPI.load, (path, tmp_path / "again.zip")):
         assert_holds_its_file(agent, path)
         assert_answers_as_it_did(agent, path)
+
+
+@pytest.mark.parametrize("path", list(filter(is_estimated_again, FILES)), ids=label)
+def test_with_its_model_estimated_again_it_scores_as_well_as_it_did(path):
+    earlier = OLDEST_SCORES.get(path.stem) or json.loads(str(answers_of(path)["record"]))["score"]
+    assert score(PrototypeLSPI.load(path), ENVS[path.stem]) >= earlier - 0.1 * abs(earlier)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

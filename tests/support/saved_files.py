@@ -46,7 +46,7 @@ def put_array(path, name, array):
 def with_another_cache(path):
     """Make a file's cache one of another version, with arrays that this release does not know."""
     change_record(path, lambda record: record["progress"].update(cache_version=-1))
-    change_record(path, lambda record: record["arrays"].pop("cache/newest"))
+    change_record(path, lambda record: record["arrays"].pop("cache/goal_examples"))
     put_array(path, "cache/model", np.array("unheard of"))
     put_array(path, "cache/model/unheard of/weights", np.full((2, 3), np.nan))
     return path

@@ -14,7 +14,11 @@ from protorefine.agents.checkpoint.agent import SavedAgent
 from protorefine.agents.checkpoint.archive import refusing_damage
 
 # Format 2 also saved these copies of settings and results, which nothing reads any longer.
-UNREAD = re.compile(r".*/request/|policy/counts/(prototypes/|model/allowed|scales/pessimism)")
+# Its kernel model is estimated again, so only the parts that the policy shares are read.
+UNREAD = re.compile(
+    r".*/request/|policy/counts/(prototypes/|model/allowed|scales/pessimism)|policy/\w+/latest"
+    r"|policy/kernel\w*/model/(world/)?(support/|dynamics/|misses|switched|aim/examples)"
+)
 WRONG = "wrong type, shape or values"
 
 
@@ -61,10 +65,16 @@ def test_every_array_that_is_read_is_checked(run):
 @pytest.mark.parametrize(
     "folder",
     ["", "learner/", "learner/samples/", "learner/policy/", "learner/policy/kernel/"]
-    + [f"learner/policy/kernel/{part}/" for part in ("model", "linear", "linear/basis")],
+    + [f"learner/policy/kernel/{part}/" for part in ("linear", "linear/basis")],
 )
 def test_an_unknown_array_is_refused(path, folder):
     put_array(path, f"{folder}extra", np.zeros(3))
+    assert_refused(path, "unknown .*extra'")
+
+
+def test_an_unknown_array_among_the_networks_is_refused(tmp_path):
+    path = shutil.copy(SAVED / "format_2" / "network_terminations.zip", tmp_path)
+    put_array(path, "learner/policy/network/model/extra", np.zeros(3))
     assert_refused(path, "unknown .*extra'")
 
 
@@ -78,7 +88,7 @@ def test_a_missing_array_is_named(path):
     [
         ("policy/kernel/model/coordinates/sources", 3, f"(sources|column)' has the {WRONG}"),
         ("policy/kernel/model/coordinates/scale", 0, f"scale' has the {WRONG}"),
-        ("policy/kernel/model/support/actions", -2, f"actions' has the {WRONG}"),
+        ("policy/kernel/model/action_limits", -2, f"(limits|range)' has the {WRONG}"),
         ("policy/kernel/model/gamma", 1, f"gamma' has the {WRONG}"),
         ("policy/kernel/depth", -1, f"(depth|lookahead_steps)' has the {WRONG}"),
         ("policy/kernel/linear/basis/layers", 10**6, f"layers' has the {WRONG}"),

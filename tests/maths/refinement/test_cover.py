@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from protorefine.maths.refinement.cover import euclidean_cover
+from protorefine.maths.refinement.cover import euclidean_cover, extended_cover
 
 
 def test_it_takes_the_farthest_and_no_repeats():
@@ -29,3 +29,12 @@ def test_it_picks_the_rows_that_numpy_does_from_a_random_first_one(size, rank, c
         assert rows == expected
         firsts.add(rows[0])
     assert (len(firsts) > 1) == (size > 1)
+
+
+@pytest.mark.parametrize("count", [0, 1, 12, 99])
+def test_an_extended_cover_goes_on_from_the_points_held_and_repeats_none(count):
+    points = np.random.default_rng(0).normal(size=(40, 3))
+    expected = list(range(10, 15))
+    while len(expected) < min(5 + count, 40):
+        expected.append(cdist(points, points[expected]).min(axis=1).argmax())
+    assert extended_cover(points, points[10:15], count).tolist() == expected[5:]

@@ -210,6 +210,16 @@ def test_an_unpredictable_channel_stays_if_the_reward_depends_on_it(rng):
     assert agent.relevance[1] > 3 * agent.relevance[2:].max()
 
 
+@pytest.mark.usefixtures("short_plans")
+def test_a_noisy_price_stays_in_the_metric_though_the_state_matters_far_more(rng):
+    before, actions, after = line(rng)
+    prices, next_prices = rng.normal(size=(2, 600, 3))
+    rewards = 0.1 * prices[:, 0] * (2 * actions - 1) - 3 * after[:, 0] ** 2
+    observed = np.hstack([before, prices]), np.hstack([after, next_prices])
+    relevance = fitted(observed[0], actions, rewards, observed[1], n_prototypes=2).relevance
+    assert relevance[1] > 3 * relevance[2:].max()
+
+
 def test_a_glitch_in_a_log_is_named(rng):
     before, actions, after = line(rng, 100)
     before[37] = 1e4

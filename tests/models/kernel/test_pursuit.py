@@ -1,27 +1,46 @@
-import numpy as np
+"""Projection pursuit, on rewards whose formulas are known."""
 
-from protorefine.models.kernel.sharp_reward import fit_sharp_reward
+import numpy as np
+import pytest
+
+from protorefine.config import Kernel
+from protorefine.models.kernel.pursuit import fit_pursuit
+from protorefine.models.kernel.regression import KernelRidge, Smoother
 
 
 def gap(inputs):
     return inputs[:, 0] - inputs[:, 3]
 
 
-def blurred(inputs):
-    return -np.hypot(gap(inputs), 0.3)
+def rbfs(inputs):
+    return Smoother.around(inputs[:60], np.eye(6) / 3)
 
 
 def test_a_kink_along_one_of_many_directions_is_resolved():
     inputs, fresh = np.random.default_rng(0).normal(size=(2, 400, 6))
-    sharp = fit_sharp_reward(inputs, -np.abs(gap(inputs)), blurred(inputs), np.eye(6) / 3)
+    rewards = -np.abs(gap(inputs))
+    pursuit = fit_pursuit(inputs, rewards, rbfs(inputs), Kernel())
+    assert pursuit(fresh)[:, 0] == pytest.approx(-np.abs(gap(fresh)), abs=0.05)
     fresh[:, 3] = fresh[:, 0]
-    assert np.abs(sharp(fresh, blurred(fresh))).mean() < 0.05  # the blurred fit errs by 0.3
-    far = 30 * np.roll(fresh, 1, axis=1)
-    assert np.abs(sharp(far, blurred(far)) - blurred(far)).max() <= 0.3
+    blurred = KernelRidge(rbfs(inputs), inputs).fit(rewards[:, None])[0]
+    assert np.abs(pursuit(fresh)).mean() < 0.05 < 0.3 < np.abs(blurred(fresh)).mean()
 
 
-def test_noise_is_not_taken_for_detail():
+def test_a_quadratic_is_exact_even_beyond_the_samples():
     rng = np.random.default_rng(0)
-    inputs = rng.normal(size=(100, 6))
-    noisy = blurred(inputs) + rng.normal(0, 0.3, 100)
-    assert fit_sharp_reward(inputs, noisy, blurred(inputs), np.eye(6) / 3) is None
+    (inputs, fresh), form = 1 + rng.normal(size=(2, 200, 6)), rng.normal(size=(6, 6))
+
+    def reward(inputs):
+        return 7 + 3 * gap(inputs) - ((inputs @ form) ** 2).sum(axis=1)
+
+    pursuit = fit_pursuit(inputs, reward(inputs), rbfs(inputs), Kernel())
+    errors = pursuit(3 * fresh)[:, 0] - reward(3 * fresh)
+    assert np.abs(errors).max() < 0.01 * reward(inputs).std()
+
+
+@pytest.mark.parametrize("slope", [0, 1])
+def test_noise_is_not_taken_for_detail(slope):
+    rng = np.random.default_rng(0)
+    for inputs in rng.normal(size=(5, 100, 6)):
+        noisy = slope * gap(inputs) + rng.normal(0, 0.3, 100)
+        assert fit_pursuit(inputs, noisy, rbfs(inputs), Kernel()) is None
