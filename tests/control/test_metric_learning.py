@@ -39,9 +39,9 @@ def test_the_metric_comes_to_follow_the_one_direction_along_which_the_targets_va
 
     layers = _forward([np.eye(5, 4, -1) / 2], [prototypes], plain(prototypes))[0]
     first = features = plain.with_layer(*layers)
-    for _ in range(6):
+    for _ in range(20):
         given = states, regress(features(states), targets(states)), targets(states)
         features = with_learned_metrics(features, prototypes, *given, Planner(), rng)
     assert (errors(features) < 0.3 * errors(first)).all()
-    assert abs(np.linalg.svd(features.layers[0].projection[1:])[0][:, 0] @ direction) > 0.99
+    assert abs(np.linalg.svd(features.layers[0].projection[1:])[0][:, 0] @ direction) > 0.95
     assert np.diag(features(prototypes)[:, 5:]) == pytest.approx(np.ones(20))

@@ -32,7 +32,7 @@ ENVS = {name: env for name, (env, _) in RUNS.items()} | {
     "network_averaged": "integrator",
 }
 # These files hold no score. This is what `score` gives them with the models that they saved.
-OLDEST_SCORES = {"CartPole-v1": 1, "Pendulum-v1": 1}
+OLDEST_SCORES = {"CartPole-v1": 116.5, "Pendulum-v1": -960.1}
 
 
 def label(path):

@@ -128,8 +128,9 @@ def reward_effects(paid: Rewards, data: Batch, axes: np.ndarray) -> Effects:
     A random price that sets the reward is lost in the noise of the local fits, but not here.
     """
     predicted, moves = paid(data.states), np.linalg.pinv(axes)
-    changes = [paid(data.states + _NUDGE * move) - predicted for move in moves]
-    gradients = np.column_stack(changes) / _NUDGE
+    # Where the reward is clipped, a one-sided difference would point in a false direction.
+    changes = [paid(data.states + step) - paid(data.states - step) for step in _NUDGE * moves]
+    gradients = np.column_stack(changes) / (2 * _NUDGE)
     variance = np.mean((predicted - data.rewards) ** 2) * len(moves) / len(predicted)
     return Effects(_covariance(gradients), variance * np.eye(len(moves)))
 
