@@ -256,7 +256,8 @@ def test_a_termination_may_depend_on_the_action_alone():
 def test_small_tasks_and_a_loaded_network_need_no_jax(agent, folder):
     program = (
         "import sys; from protorefine import PrototypeLSPI;"
-        "[PrototypeLSPI(name, seed=0).learn(750) for name in ('CartPole-v1', 'Pendulum-v1')];"
+        "names = 'CartPole-v1', 'Pendulum-v1';"
+        "[PrototypeLSPI(name, seed=0, n_prototypes=2).learn(750) for name in names];"
         "agent = PrototypeLSPI.load('agent', lookahead=2); agent.predict([0.0] * 5);"
         "agent.linear_policy().predict([0.0] * 5); agent.explain([0.0] * 5);"
         "assert agent.model_kind == 'network' and not {'jax', 'optax'} & set(sys.modules)"

@@ -31,7 +31,9 @@ def test_the_metric_comes_to_follow_the_one_direction_along_which_the_targets_va
     prototypes, plain = states[:20], Features(np.eye(4))
 
     def targets(states):
-        return np.column_stack([100 * np.cos(2 * states @ direction), np.sin(2 * states @ direction)])
+        return np.column_stack(
+            [100 * np.cos(2 * states @ direction), np.sin(2 * states @ direction)]
+        )
 
     def errors(features):
         weights = regress(features(states), targets(states))

@@ -37,7 +37,7 @@ def solved(features, seed):
     config = Planner(
         horizon=8, action_noise=NOISE, continued_starts=0, actor_step=0.05, action_decay=0
     )
-    config = replace(config, metric_steps=0)
+    config = replace(config, metric_steps=0)  # The features stay as they are given.
     simulator = Simulator(model, Objective(GAMMA, low=-50, high=0, pessimistic=-50, scale=2.5))
     states = np.linspace(-0.8, 0.8, 17)
     phi = features(states[:, None])

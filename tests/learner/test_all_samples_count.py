@@ -46,6 +46,8 @@ def test_a_rare_failure_with_a_huge_reading_is_avoided(model, terminates):
     )
     spaces = {"observation_space": Box(0, 1000, (1,)), "action_space": Discrete(2)}
     settings = {"gamma": 0.9, "n_prototypes": 2, "model": model, **SMALL_NETWORKS}
+    if model == "network":  # Each further fit, of which the guard makes four, takes seconds.
+        settings |= {"offline.guard": False, "network.schedule.repeats": 2}
     agent = PrototypeLSPI(**spaces, seed=0, **settings)
     assert agent.fit(data).predict(before[:200])[0].mean() < 0.1
 

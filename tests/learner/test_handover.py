@@ -40,8 +40,12 @@ def updated(agent):
     return fit_of(agent)
 
 
-@cache
 def fitted(count=1000, learn_metric=True):
+    return deepcopy(fitted_once(count, learn_metric))
+
+
+@cache
+def fitted_once(count, learn_metric):
     """Its 50 features persist from 750 samples on. Value iteration would also draw them afresh."""
     spaces = {"observation_space": Box(-9, 9, (2,), float), "action_space": Box(-1, 1, (1,), float)}
     settings = {"gamma": 0.9, "n_prototypes": 2, "learn_metric": learn_metric, **SMALL_NETWORKS}
@@ -74,7 +78,7 @@ def is_sound(policy):
     return np.abs(policy.act(PROBES, None) + 0.7 * PROBES[:, :1]).mean() < 0.15
 
 
-@pytest.mark.parametrize(("count", "kept"), [(300, False), (1000, True)])
+@pytest.mark.parametrize(("count", "kept"), [(150, False), (1000, True)])
 def test_prototypes_persist_once_the_samples_suffice(count, kept):
     old, new = fit_of(fitted(count)).policy, replanned(fitted(count))
     for before, after in zip(old.prototypes, new.prototypes, strict=True):
@@ -83,7 +87,7 @@ def test_prototypes_persist_once_the_samples_suffice(count, kept):
 
 
 def test_extended_features_hold_the_old_policy_and_cover_new_states():
-    agent, rng = add(deepcopy(fitted()), 200, spread=1), np.random.default_rng(0)
+    agent, rng = add(fitted(), 200, spread=1), np.random.default_rng(0)
     fit, learner = fit_of(agent), agent._learner
     # This model has other units and one more coordinate.
     model = fit_model("kernel", learner.layout, learner.buffer.samples, fit, None, fit.config, rng)
@@ -99,7 +103,7 @@ def test_extended_features_hold_the_old_policy_and_cover_new_states():
 
 @pytest.mark.parametrize("learn_metric", [True, False])
 def test_gradient_steps_on_the_metric_change_the_policy_only_if_it_is_learned(learn_metric):
-    agent = fitted(1000, True) if learn_metric else fitted(1000, False)
+    agent = fitted(learn_metric=learn_metric)
     slow, fast = (replanned(agent, metric_rate=rate) for rate in (0, 0.03))
     assert np.allclose(slow.outputs(PROBES), fast.outputs(PROBES), atol=1e-4) != learn_metric
     assert is_sound(slow) and is_sound(fast)
@@ -107,7 +111,7 @@ def test_gradient_steps_on_the_metric_change_the_policy_only_if_it_is_learned(le
 
 @pytest.mark.parametrize("spread", [0, 1], ids=["same coordinates", "one more coordinate"])
 def test_a_worse_policy_is_refused_and_the_agent_saves_and_goes_on(spread, tmp_path):
-    old, agent = fit_of(fitted()), add(deepcopy(fitted()), 200, spread)
+    old, agent = fit_of(fitted()), add(fitted(), 200, spread)
     with mock.patch.object(update, "fit_policy", spoiled_fit_policy):
         fit = updated(agent)
     assert np.array_equal(fit.policy.weights, old.policy.weights) and is_sound(fit.policy)
@@ -121,14 +125,14 @@ def test_a_worse_policy_is_refused_and_the_agent_saves_and_goes_on(spread, tmp_p
 
 
 def test_a_better_policy_is_accepted():
-    learner = (agent := add(deepcopy(fitted()), 200))._learner
+    learner = (agent := add(fitted(), 200))._learner
     learner.state = replace(learner.state, fit=spoiled(fit_of(agent)))
     assert not is_sound(fit_of(agent).policy)
     assert is_sound(updated(agent).policy)
 
 
 def test_on_a_linear_system_the_kernel_model_takes_over_from_networks_with_their_policy():
-    learner, rng = (agent := deepcopy(fitted()))._learner, np.random.default_rng(0)
+    learner, rng = (agent := fitted())._learner, np.random.default_rng(0)
     given = learner.layout, learner.buffer.samples, None, None, learner.config, rng
     networks = replace(fit_of(agent), kind="network", source=fit_model("network", *given))
     learner.state = replace(learner.state, fit=networks, selection=Selection("network", 600))

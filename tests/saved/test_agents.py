@@ -182,6 +182,8 @@ def test_with_a_cache_of_another_version_the_model_is_estimated_when_first_neede
 
     earlier = json.loads(str(then["record"]))["score"]
     assert score(agent, env) == pytest.approx(earlier, rel=0.1)
+    assert spy.call_count == 0  # Continuous actions are chosen without the model.
+    agent.q_values(probes(env))
     assert spy.call_count == 1
     # After a change, the model is that of the environment as it now is.
     model, latest = agent._learner.state.fit.model, agent._learner.buffer.samples[-50:]

@@ -170,6 +170,7 @@ def test_an_agent_without_samples_has_no_finding():
     assert PrototypeLSPI("CartPole-v1").diagnose() == []
 
 
+@pytest.mark.usefixtures("short_plans")
 def test_the_panels_show_the_findings_and_change_no_run(tmp_path, caplog):
     def run(**options):
         env = TimeLimit(Line(lambda x: -abs(x), ends=True), 9)

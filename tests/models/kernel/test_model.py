@@ -78,6 +78,7 @@ def test_a_random_termination_shortens_the_horizon(rng):
     assert np.median(agent.q_values(before)) == pytest.approx(1 / (1 - 0.9 * 0.7), rel=0.25)
 
 
+@pytest.mark.usefixtures("short_plans")
 def test_a_few_outliers_do_not_bend_the_dynamics(rng):
     before, actions, after = line(rng)
     outliers = 2.0 * (rng.random((600, 1)) < 0.04)
@@ -103,6 +104,7 @@ def test_a_noisy_action_is_judged_by_its_outcomes_and_not_by_their_mean(sign, be
     assert_median(share_of_best, lambda share: share > 0.8)
 
 
+@pytest.mark.usefixtures("short_plans")
 def test_imagined_steps_have_the_noise_of_their_own_action(rng):
     agent = heteroscedastic(rng, -1)
     safe, risky = drawn(agent, 0, rng), drawn(agent, 1, rng)
@@ -133,6 +135,7 @@ def test_the_metric_drops_noise_however_it_is_rotated(rotation, rng):
     assert (agent.predict(probes @ rotation)[0] == (probes[:, 0] < 0)).mean() > 0.9
 
 
+@pytest.mark.usefixtures("short_plans")
 def test_without_a_learned_metric_every_channel_counts_alike(rng):
     assert with_noise(rng, np.eye(6), learn_metric=False).relevance == pytest.approx(np.ones(6))
 
@@ -182,6 +185,7 @@ def test_given_actions_have_the_riccati_advantages(regulator):
     assert found - found.mean() == pytest.approx(exact - exact.mean(), abs=0.1)
 
 
+@pytest.mark.usefixtures("short_plans")
 def test_imagined_episodes_obey_masks(rng):
     # Only action 1 pays, and it is allowed only left of 0.
     before = rng.uniform(-1, 1, (600, 1))
@@ -202,6 +206,7 @@ def test_box_actions_stay_near_those_of_a_narrow_log(rng):
     assert agent.predict([[-0.8], [0.8]])[0][:, 0] == pytest.approx([0.2, 0.5], abs=0.07)
 
 
+@pytest.mark.usefixtures("short_plans")
 def test_an_unpredictable_channel_stays_if_the_reward_depends_on_it(rng):
     before, actions, after = line(rng)
     cues, next_cues = rng.normal(size=(2, 600, 3))
@@ -220,6 +225,7 @@ def test_a_noisy_price_stays_in_the_metric_though_the_state_matters_far_more(rng
     assert relevance[1] > 3 * relevance[2:].max()
 
 
+@pytest.mark.usefixtures("short_plans")
 def test_a_glitch_in_a_log_is_named(rng):
     before, actions, after = line(rng, 100)
     before[37] = 1e4
@@ -243,7 +249,7 @@ def latch():
     on = rng.random((1500, 1)) < 0.3
     after = np.where(on, 2 * before - after, after)
     observed = np.hstack([before, on]), np.hstack([after, on | (after > 0.7)])
-    return fitted(observed[0], actions, -(after[:, 0] ** 2), observed[1])
+    return fitted(observed[0], actions, -(after[:, 0] ** 2), observed[1], n_prototypes=2)
 
 
 def test_a_binary_variable_flips_at_its_boundary_and_each_side_has_its_own_dynamics(latch):
@@ -296,6 +302,7 @@ def test_values_count_on_no_forbidden_action_ahead(rng):
     assert agent.q_values([-0.2])[0] == pytest.approx(0.3 * (1 / 0.3 - 0.8 / 0.37), abs=0.1)
 
 
+@pytest.mark.usefixtures("short_plans")
 def test_the_sampling_noise_of_nearby_samples_is_not_imagined_again(rng):
     before, actions, after = line(rng)
     agent = fitted(before, actions, after[:, 0] + rng.normal(size=len(after)), after)
