@@ -11,7 +11,7 @@ import pytest
 from protorefine.config import Config
 from protorefine.data.samples import Layout, Samples
 from protorefine.learner import selection
-from protorefine.learner.selection import Selection, relative_error, select_model, suits_counting
+from protorefine.learner.selection import Selection, relative_errors, select_model, suits_counting
 from protorefine.models.world_model import Prediction
 
 
@@ -50,7 +50,7 @@ def selected(earlier, task, in_use=None, n_new=0, **errors):
 
 
 def test_the_relative_error_is_the_share_that_is_not_predicted():
-    assert relative_error(Biased(0.3), task(100)[1], Biased(0)) == pytest.approx(0.3)
+    assert relative_errors(Biased(0.3), task(100)[1], Biased(0)).mean() == pytest.approx(0.3)
 
 
 @pytest.mark.parametrize(("network", "kind"), [(0.2, "network"), (0.9, "kernel")])
