@@ -188,7 +188,7 @@ class Kernel:
     # Finite actions whose effects lie along few directions, as order sizes do, share parameters.
     action_embedding: bool = True
     # Projection pursuit may fit the reward better, with this many curves,
-    reward_curves: int = 8
+    reward_curves: int = 6
     reward_steps: int = 60  # in up to this many steps.
     binary_variables: int = 4  # Up to this many get a classifier, and dynamics for each mode.
     classifier_turns: int = 2  # Refits of a classifier, with inputs scaled by its gradients.
@@ -197,6 +197,9 @@ class Kernel:
     # Nearby residuals are the model's noise. The part of their mean that is sampling noise is
     # removed, since plans would exploit it as a lasting bias.
     debias_residuals: bool = True
+    pooled_below: float = (
+        0.25  # The noise is the same everywhere if its size repeats less than this.
+    )
     # If one action's noise exceeds twice another's by this much, backups average over residuals.
     heteroscedastic_above: float = 0.2
     distance_uncertainty: float = 0.003  # Times d² + d⁴, for the distance d to the nearest sample.
@@ -282,8 +285,8 @@ class Selection:
     """Model selection by held-out error."""
 
     counts_factor: float = 0.95  # Errors are scaled by these, as counts are cheap,
-    network_factor: float = 1.25  # and networks are dear until they are in use.
-    error_floor: float = 0.02  # It is added to both errors, so that tiny ones decide nothing.
+    network_factor: float = 1.25  # and a change to or from networks must win by this,
+    error_floor: float = 0.02  # while networks, which are dear, must also win by this.
     networks_from: int = 700  # With fewer samples, held-out errors are mostly sampling noise.
     networks_above_error: float = 0.1  # A smaller error is not worth the networks' seconds.
     networks_above_dims: int = 6  # RBFs can fill this many dimensions of state and action.

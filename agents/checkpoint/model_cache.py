@@ -101,8 +101,10 @@ _SHARED: dict[str, Entry] = {
 _PURSUIT = Record(
     Pursuit,
     form=Array("float 1+D+c+D 1+D+c+D"),
-    directions=Array("float 1+D+c+D _curves"),
-    heights=Array("float _curves"),
+    directions=Array("float 1+D+c+D _both"),
+    heights=Array(
+        "float _curves", lambda x, sizes: np.isfinite(x) & (2 * len(x) == sizes["_both"])
+    ),
 )
 _MODE = Record(
     Mode,

@@ -80,8 +80,8 @@ def select_model(
     theirs, own = (relative_errors(model, held_out, kernel) for model in (rival, kernel))
     wins = rule.counts_factor * theirs.mean() < own.mean()
     if not countable:  # Networks may win by the states alone, as their rewards soon catch up.
-        factor = 1.0 if selection.kind == "network" else rule.network_factor
-        wins = (factor * (theirs + rule.error_floor) < own + rule.error_floor).any()
+        factor = rule.network_factor ** (-1 if selection.kind == "network" else 1)
+        wins = (factor * theirs + rule.error_floor < own).any()
     return Selection(rival.kind if wins else "kernel", count, excluded)
 
 

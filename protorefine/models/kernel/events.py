@@ -11,7 +11,7 @@ import numpy as np
 
 from protorefine.config import Kernel
 from protorefine.maths.refinement.cover import euclidean_cover
-from protorefine.models.kernel.pursuit import Pursuit, fit_pursuit
+from protorefine.models.kernel.pursuit import Pursuit, fit_pursuit, with_headroom
 from protorefine.models.kernel.regression import KernelRidge, Smoother, fit_log_odds
 from protorefine.models.normaliser import Batch, Normaliser, is_binary
 
@@ -54,8 +54,9 @@ class Termination(NamedTuple):
         if limits[0] < limits[1]:
             centres = last[euclidean_cover(last @ projection, 2 * _CENTRES, rng)]
             basis = Smoother.around(centres, projection / config.width)
-            smooth = KernelRidge(basis, last).fit(rewards[:, None])[0]
-            reward = fit_pursuit(last, rewards, basis, config) or smooth
+            reward = KernelRidge(basis, last).fit(rewards[:, None])[0]
+            if pursuit := fit_pursuit(last, rewards, basis, config):
+                reward, limits = pursuit, with_headroom(rewards)
         if terminated.all():
             return cls(Smoother.constant(width, np.array([_CERTAIN])), reward, limits)
         log_odds = fit_classifier(inputs, terminated[:, None], terminated, projection, config, rng)

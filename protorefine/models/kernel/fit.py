@@ -15,7 +15,7 @@ from protorefine.models.kernel.dynamics import fit_dynamics, with_linear_dynamic
 from protorefine.models.kernel.events import BinaryVariables, Termination
 from protorefine.models.kernel.metric import improved_metric, plain_metric
 from protorefine.models.kernel.model import KernelModel, MeanModel, Mode
-from protorefine.models.kernel.pursuit import fit_pursuit
+from protorefine.models.kernel.pursuit import fit_pursuit, with_headroom
 from protorefine.models.normaliser import Batch, Normaliser
 from protorefine.models.support import Support
 from protorefine.models.world_model import WorldModel
@@ -108,7 +108,8 @@ def _fit_mode(
     # The reward reads only those differences between actions that the dynamics have kept.
     read, columns = orth(dynamics.projection[len(metric) :]), slice(len(metric), len(of_pairs))
     inputs[:, columns] = inputs[:, columns] @ read @ read.T
-    return mode._replace(reward=fit_pursuit(inputs, rewards, dynamics, config))
+    pursuit = fit_pursuit(inputs, rewards, dynamics, config)
+    return mode._replace(reward=pursuit, limits=with_headroom(rewards)) if pursuit else mode
 
 
 def _residuals(mean: MeanModel, normaliser: Normaliser, data: Batch) -> np.ndarray:

@@ -89,9 +89,13 @@ class KernelModel(WorldModel):
             cuts = rng.uniform(low[axes], high[axes], (len(states), len(axes)))
             on = step.next_states[:, axes] > cuts
         rows, squares = self._neighbours(states, on, actions)
-        drawn = rows[np.arange(len(rows)), rng.integers(rows.shape[1], size=len(rows))]
         local_means = self.residuals.take(rows.T, axis=0).mean(axis=0)
-        residuals = self.residuals.take(drawn, axis=0)
+        if self._same_noise_everywhere:
+            residuals = self.residuals[rng.integers(len(self.residuals), size=len(rows))]
+            residuals += local_means
+        else:
+            drawn = rows[np.arange(len(rows)), rng.integers(rows.shape[1], size=len(rows))]
+            residuals = self.residuals.take(drawn, axis=0)
         residuals[:, -1] = local_means[:, -1]  # Only the mean of a reward matters.
         if self.config.debias_residuals:
             residuals -= local_means @ self._sampling_noise
@@ -130,13 +134,22 @@ class KernelModel(WorldModel):
         """From the mean residual of nearby samples to the part that another would not repeat."""
         # Principal axes keep a precise direction apart from noise that is mixed into it.
         axes, residuals = residual_axes(self.residuals), self.residuals
-        some = np.arange(0, len(residuals), 1 + len(residuals) // _MAX_CHECKED)
+        return axes * (1 - self._repeated(residuals @ axes).clip(0, 1)) @ axes.T
+
+    @cached_property
+    def _same_noise_everywhere(self) -> bool:
+        """If so, all residuals serve everywhere, or plans would seek out a few small ones."""
+        sizes = np.linalg.norm(self.residuals[:, :-1] @ self.metric, axis=1, keepdims=True)
+        repeated = self._repeated(sizes - sizes.mean())[0]
+        return bool(repeated < self.config.pooled_below and not self.next_binary.size)
+
+    def _repeated(self, values: np.ndarray) -> np.ndarray:
+        """For each column, the slope of a sample's own value on its neighbours' mean."""
+        some = np.arange(0, len(values), 1 + len(values) // _MAX_CHECKED)
         rows = nearest(self._index, self._keys[some], NEIGHBOURS + 1, SLACK)[0]
         others = (rows != some[:, None])[..., None]
-        local = (residuals[rows] * others).sum(axis=1) / others.sum(axis=1).clip(1) @ axes
-        own = residuals[some] @ axes
-        repeated = (local * own).sum(axis=0) / ((local**2).sum(axis=0) + 1e-300)
-        return axes * (1 - repeated.clip(0, 1)) @ axes.T
+        local = (values[rows] * others).sum(axis=1) / others.sum(axis=1).clip(1)
+        return (local * values[some]).sum(axis=0) / ((local**2).sum(axis=0) + 1e-300)
 
     @cached_property
     def _heteroscedastic(self) -> bool:

@@ -1,8 +1,8 @@
 """Rewards as a quadratic plus curves along a few directions (Friedman and Stuetzle 1981).
 
 Most rewards are squares, distances or peaks in combinations of the inputs, such as the gap to a
-set-point. Wide RBFs blur those just where a good policy lives. Here each curve is the hyperbola
-√(1 + z²), which is a distance with a rounded tip, and differences of such curves make peaks.
+set-point. Wide RBFs blur those just where a good policy lives. Here each curve is √(1 + |z|²) for
+a point z in a plane. That is a distance with a rounded tip, and differences of them make peaks.
 """
 
 from typing import NamedTuple
@@ -21,22 +21,29 @@ _EXACT = 1e-7  # A mean squared error below this share of the variance needs no 
 _STAGE = 5  # Steps between updates of the weight decay.
 _PROGRESS = 0.99  # The search ends when a stage leaves more than this share of the error.
 _STRETCHES = 16  # Of which every fourth is held out.
+_TRIED_WIDTH = 10  # A search can stall, so narrow inputs get this over their width of them.
+_NEAR_BEST = 5
 _START_RIDGE = 1e-4
 _GAIN = 0.9  # The fit is taken if it has less than this share of its rival's absolute error.
 
 
 class Pursuit(NamedTuple):
-    """x ↦ uᵀ form u + Σ_j height_j √(1 + (u · direction_j)²), where u = [1, x]."""
+    """x ↦ uᵀ form u + Σ_j height_j √(1 + |u · plane_j|²), where u = [1, x]."""
 
     form: np.ndarray  # (1 + i, 1 + i)
-    directions: np.ndarray  # (1 + i, m)
+    directions: np.ndarray  # (1 + i, 2m) the first direction of each plane, and then the second
     heights: np.ndarray  # (m,)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """(n, 1)"""
         lifted = np.concatenate([np.ones((len(inputs), 1)), inputs], axis=1)
-        curves = np.sqrt(1 + (lifted @ self.directions) ** 2)
+        curves = _curves(lifted @ self.directions)
         return (np.einsum("ni,ni->n", lifted @ self.form, lifted) + curves @ self.heights)[:, None]
+
+
+def _curves(along: np.ndarray) -> np.ndarray:
+    squares, count = along**2, along.shape[1] // 2
+    return np.sqrt(1 + squares[:, :count] + squares[:, count:])
 
 
 def fit_pursuit(
@@ -64,13 +71,17 @@ def fit_pursuit(
     axes = axes[:, variances >= _THIN * variances[-1]][:, -_MAX_DIRECTIONS:]
     reduction = np.block([[1, -centre @ axes], [np.zeros((len(axes), 1)), axes]])
     lifted = reduction[0] + inputs @ reduction[1:]
-    start = _principal_hessian_start(lifted[fitted], targets[fitted], config.reward_curves, rng)
-    found = _descend(start, lifted[fitted], targets[fitted], config.reward_steps)
+    data, tries = (lifted[fitted], targets[fitted]), max(_TRIED_WIDTH // lifted.shape[1], 1)
+    starts = [_principal_hessian_start(*data, config.reward_curves, rng) for _ in range(tries)]
+    fits = [_descend(start, *data, config.reward_steps) for start in starts]
+    found = min(fits, key=lambda fit: np.linalg.norm(data[1] - fit(data[0][:, 1:])[:, 0]))
     errors = targets[held] - found(lifted[held, 1:])[:, 0].clip(targets.min(), targets.max())
     # Precision matters where rewards are high, since a good policy lives there. The squared error
     # over all samples shows whether a rare cost has been missed.
     high = (blurred := targets[held] - to_beat) >= np.median(blurred)
-    sharper = np.abs(errors[high]).sum() < _GAIN * np.abs(to_beat[high]).sum()
+    own, theirs = np.abs(errors[high]), np.abs(to_beat[high])
+    # It must also be the nearer more often than by chance, which is a sign test at two deviations.
+    sharper = own.sum() < _GAIN * theirs.sum() and np.sign(theirs - own).sum() > 2 * len(own) ** 0.5
     if not sharper or errors @ errors > to_beat @ to_beat:
         return None
     if len(fitted) < len(rows := rows[:_MOST]):
@@ -80,10 +91,19 @@ def fit_pursuit(
     return Pursuit(form, reduction @ found.directions, scale * found.heights)
 
 
+def with_headroom(rewards: np.ndarray) -> np.ndarray:
+    """(2,) limits for a pursuit. If few rewards come near the best, the top may lie above it."""
+    ordered = np.sort(rewards)
+    return np.array([ordered[0], 2 * ordered[-1] - ordered[-_NEAR_BEST]])
+
+
 def _principal_hessian_start(
     lifted: np.ndarray, targets: np.ndarray, count: int, rng: np.random.Generator
 ) -> Pursuit:
-    """Flat curves. Half of them lie where a fitted quadratic bends most (Li 1992)."""
+    """Flat curves. Half of them lie where a fitted quadratic bends most (Li 1992).
+
+    The others have their tips at the best sample.
+    """
     width, (first, second) = lifted.shape[1], np.triu_indices(lifted.shape[1])
     form = np.zeros((width, width))
     form[first, second] = regress(lifted[:, first] * lifted[:, second], targets, _START_RIDGE)
@@ -91,7 +111,9 @@ def _principal_hessian_start(
     along = lifted[:, 1:] @ axes
     tips = np.clip(-(form[0, 1:] @ axes) / (bends + 1e-12), along.min(axis=0), along.max(axis=0))
     chosen = np.argsort(-np.abs(bends) * along.var(axis=0))[: count // 2]
-    directions = rng.normal(0, 1.5 / np.sqrt(width), (width, count))
+    directions = rng.normal(0, 2 / np.sqrt(width), (width, 2 * count))
+    directions[0] = -lifted[targets.argmax(), 1:] @ directions[1:]
+    directions[:, count : count + len(chosen)] *= 0.1
     directions[:, : len(chosen)] = (3 * np.vstack([-tips, axes]) / along.std(axis=0))[:, chosen]
     return Pursuit(0 * form, directions, rng.normal(0, 0.01, count))
 
@@ -101,16 +123,16 @@ def _descend(start: Pursuit, lifted: np.ndarray, targets: np.ndarray, steps: int
 
     The weight decays are those with the most evidence (MacKay 1992).
     """
-    (width, count), pairs = start.directions.shape, np.triu_indices(len(start.form))
+    width, count, pairs = len(start.form), len(start.heights), np.triu_indices(len(start.form))
     products = lifted[:, pairs[0]] * lifted[:, pairs[1]]
 
     def unpacked(parameters: np.ndarray) -> Pursuit:
         form, (directions, heights) = (
             np.zeros((width, width)),
-            np.split(parameters, [width * count]),
+            np.split(parameters, [2 * width * count]),
         )
         form[pairs] = heights[count:]
-        return Pursuit(form, directions.reshape(width, count), heights[:count])
+        return Pursuit(form, directions.reshape(width, -1), heights[:count])
 
     def errors_of(parameters: np.ndarray) -> np.ndarray:
         return targets - unpacked(parameters)(lifted[:, 1:])[:, 0]
@@ -118,16 +140,18 @@ def _descend(start: Pursuit, lifted: np.ndarray, targets: np.ndarray, steps: int
     parameters = np.concatenate([start.directions.ravel(), start.heights, start.form[pairs]])
     errors, damping, staged = errors_of(parameters), 1.0, np.inf
     # Each curve has its own decay, as do the affine part and the squares, so that some can vanish.
-    groups = np.append(np.tile(np.arange(count), width + 1), count + (pairs[0] > 0))
+    groups = np.append(np.tile(np.arange(count), 2 * width + 1), count + (pairs[0] > 0))
     decays = np.full(len(parameters), 0.01 * np.mean(errors**2))
     for step in range(1, steps + 1):
         _, directions, heights = unpacked(parameters)
-        curves = np.sqrt(1 + (along := lifted @ directions) ** 2)
-        turning = lifted[:, :, None] * (heights * along / curves)[:, None]
+        curves = _curves(along := lifted @ directions)
+        turning = lifted[:, :, None] * (along * np.tile(heights / curves, 2))[:, None]
         jacobian = np.hstack([turning.reshape(len(lifted), -1), curves, products])
         curvature, squares = jacobian.T @ jacobian, errors @ errors
         if step % _STAGE == 0:
-            if squares > _PROGRESS * staged or squares < _EXACT * len(errors):
+            if (squares > _PROGRESS * staged and 3 * step > steps) or squares < _EXACT * len(
+                errors
+            ):
                 break
             used = 1 - decays * np.linalg.inv(curvature + np.diag(decays)).diagonal()
             noise, staged = squares / max(len(errors) - used.sum(), 1), squares
