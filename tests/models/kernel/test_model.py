@@ -203,7 +203,8 @@ def test_imagined_episodes_obey_masks(rng):
 def test_box_actions_stay_near_those_of_a_narrow_log(rng):
     before, actions = rng.uniform(-1, 1, (400, 1)), rng.uniform(0.2, 0.5, (400, 1))
     agent = fitted(before, actions, (before * actions)[:, 0], 0.9 * before)
-    assert agent.predict([[-0.8], [0.8]])[0][:, 0] == pytest.approx([0.2, 0.5], abs=0.07)
+    for policy in (agent, agent.linear_policy()):
+        assert policy.predict([[-0.8], [0.8]])[0][:, 0] == pytest.approx([0.2, 0.5], abs=0.07)
 
 
 @pytest.mark.usefixtures("short_plans")
