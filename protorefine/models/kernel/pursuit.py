@@ -20,10 +20,11 @@ _MAX_DIRECTIONS = 20  # as are all but this many.
 _EXACT = 1e-7  # A mean squared error below this share of the variance needs no further work.
 _STAGE = 5  # Steps between updates of the weight decay.
 _PROGRESS = 0.99  # The search ends when a stage leaves more than this share of the error.
-_STRETCHES = 16  # Of which every fourth is held out.
-_TRIED_WIDTH = 10  # A search can stall, so narrow inputs get this over their width of them.
-_NEAR_BEST = 5
+_STRETCHES = 16  # The samples are cut into this many stretches, and every fourth is held out.
+_TRIED_WIDTH = 10  # A search can stall, so it is run this many times over the inputs' width.
+_NEAR_BEST = 5  # The headroom above the best reward is its lead over the one of this rank.
 _START_RIDGE = 1e-4
+_CONSTANT = 1e-9  # The inputs are normalised, so a smaller deviation is only rounding.
 _GAIN = 0.9  # The fit is taken if it has less than this share of its rival's absolute error.
 
 
@@ -114,7 +115,9 @@ def _principal_hessian_start(
     directions = rng.normal(0, 2 / np.sqrt(width), (width, 2 * count))
     directions[0] = -lifted[targets.argmax(), 1:] @ directions[1:]
     directions[:, count : count + len(chosen)] *= 0.1
-    directions[:, : len(chosen)] = (3 * np.vstack([-tips, axes]) / along.std(axis=0))[:, chosen]
+    # No curve lies along an axis on which these samples agree, as they do on a rare flag.
+    spreads = np.where(along.std(axis=0) > _CONSTANT, along.std(axis=0), np.inf)
+    directions[:, : len(chosen)] = (3 * np.vstack([-tips, axes]) / spreads)[:, chosen]
     return Pursuit(0 * form, directions, rng.normal(0, 0.01, count))
 
 

@@ -44,3 +44,11 @@ def test_noise_is_not_taken_for_detail(slope):
     for inputs in rng.normal(size=(5, 100, 6)):
         noisy = slope * gap(inputs) + rng.normal(0, 0.3, 100)
         assert fit_pursuit(inputs, noisy, rbfs(inputs), Kernel()) is None
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("odd", [0, 1], ids=["never", "only in a held-out row"])
+def test_inputs_that_hardly_ever_vary_give_no_fit(odd):
+    inputs, rewards = np.zeros((200, 2)), np.random.default_rng(0).normal(size=200)
+    inputs[15, 0] = odd
+    assert fit_pursuit(inputs, rewards, Smoother.around(inputs[:1], np.eye(2)), Kernel()) is None
