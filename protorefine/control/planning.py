@@ -117,6 +117,10 @@ def _persists(
     new direction that matters, they are drawn afresh."""
     if previous is None or not isinstance(previous.basis, Features) or not previous.prototypes:
         return False
+    # A policy that imitates a log has layers of prototypes, whichever basis was asked for.
+    basis = config.settings.basis
+    if basis == "fourier" or (basis == "rbf" and len(previous.basis.layers) > 1):
+        return False
     enough = len(samples) >= config.planner(model.kind).persist_from * len(previous.weights)
     return enough and previous.basis.metric.shape[1] >= model.metric.shape[1]
 

@@ -86,6 +86,15 @@ def test_prototypes_persist_once_the_samples_suffice(count, kept):
         assert (np.isin(after[:, 0], before[:, 0]).mean() > 0.9) == kept
 
 
+@pytest.mark.parametrize(("basis", "sizes"), [("fourier", []), ("rbf", [48])])
+def test_a_policy_with_other_features_does_not_overrule_the_basis(basis, sizes):
+    """An imitation of a log is such a policy."""
+    fit, samples = fit_of(agent := fitted()), agent._learner.buffer.samples
+    config = replace(fit.config, settings=replace(fit.config.settings, basis=basis))
+    policy = fit_policy(fit.model, samples, fit, None, config, np.random.default_rng(0))[0].policy
+    assert [len(layer) for layer in policy.prototypes] == sizes
+
+
 def test_extended_features_hold_the_old_policy_and_cover_new_states():
     agent, rng = add(fitted(), 200, spread=1), np.random.default_rng(0)
     fit, learner = fit_of(agent), agent._learner
