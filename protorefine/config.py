@@ -38,7 +38,7 @@ class Gradients:
     rollouts: tuple[int, int] = (24, 128)
     samples_per_rollout: int = 48
     actor_ridge: float = 1e-3
-    lookahead: int = 0  # It relies on the critic, and does worse than such an actor.
+    lookahead: int = 0  # Lookahead relies on the critic, and does worse than such an actor.
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,8 @@ class Metric:
     # An unpredictable direction is kept if its effect is this many times the sampling noise,
     significance: float = 6.0
     min_effect: float = 0.2  # and at least this share of the strongest effect.
-    min_reward_effect: float = 0.06  # Or its effect on the reward is this share of their deviation.
+    # It is also kept if its effect on the reward is this share of the rewards' deviation.
+    min_reward_effect: float = 0.06
 
 
 @dataclass(frozen=True)
@@ -197,9 +198,9 @@ class Kernel:
     # Nearby residuals are the model's noise. The part of their mean that is sampling noise is
     # removed, since plans would exploit it as a lasting bias.
     debias_residuals: bool = True
-    pooled_below: float = (
-        0.25  # The noise is the same everywhere if its size repeats less than this.
-    )
+    # The noise is taken to be the same everywhere if the slope of a residual's size on the mean
+    # size of its neighbours' is below this.
+    pooled_below: float = 0.25
     # If one action's noise exceeds twice another's by this much, backups average over residuals.
     heteroscedastic_above: float = 0.2
     distance_uncertainty: float = 0.003  # Times d² + d⁴, for the distance d to the nearest sample.

@@ -35,9 +35,8 @@ class Evidence(NamedTuple):
     schedule: bool = False  # It hardly answers the observation, so it is no policy to keep to.
     doubt: str | None = None  # A mark of confounding, with which no gain can be estimated.
     misleading: bool = False  # The plan rests on the very effect that is in doubt.
-    stateless: bool = (
-        False  # The actions in doubt pass for random ones, and ignore the observation.
-    )
+    # The actions in doubt pass for random ones, and ignore the observation.
+    stateless: bool = False
 
 
 def examine(

@@ -31,9 +31,9 @@ from protorefine.models.actions import best_allowed
 from protorefine.models.counts.model import CountModel
 from protorefine.models.world_model import Model, WorldModel
 
-# With fewer than the first number of samples, nothing can be held out. With fewer than the second,
-# chance passes for a policy, unless a linear rule leaves less than this share of the actions.
-_FEWEST_SAMPLES, _ENOUGH_SAMPLES, _PLAIN_RULE = 30, 100, 0.1
+_FEWEST_SAMPLES = 30  # With fewer, nothing can be held out.
+_ENOUGH_SAMPLES = 100  # With fewer, chance passes for a policy,
+_PLAIN_RULE = 0.1  # unless a linear rule leaves less than this share of the actions unexplained.
 _BLOCKS = 40  # A log is halved by this many stretches, since neighbouring steps are alike.
 _STEPS = 0.1, 0.2, 0.5, 1.0  # Shares of the way to the plan's continuous actions.
 _TRIED = 2.0  # An action counts as tried within this many deviations of the behaviour noise,
