@@ -48,7 +48,7 @@ class LinearPolicy:
     @property
     def action_weights(self) -> np.ndarray:
         """(K, n): `features @ action_weights` is the flat Box action before it is clipped to the
-        space, or else the value of each finite action, which is -3.4e38 if it is unknown."""
+        range sampled, or else the value of each finite action: -3.4e38 if it is unknown."""
         return self._acting.own_units(self._fit.action_weights.copy(), self._linear.constant)
 
     def predict(

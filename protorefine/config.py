@@ -286,8 +286,8 @@ class Selection:
     """Model selection by held-out error."""
 
     counts_factor: float = 0.95  # Errors are scaled by these, as counts are cheap,
-    network_factor: float = 1.25  # and a change to or from networks must win by this,
-    error_floor: float = 0.02  # while networks, which are dear, must also win by this.
+    network_factor: float = 0.8  # and networks in use would have to be trained again from nothing.
+    error_floor: float = 0.02  # Networks are dear, so they must win by this.
     networks_from: int = 700  # With fewer samples, held-out errors are mostly sampling noise.
     networks_above_error: float = 0.1  # A smaller error is not worth the networks' seconds.
     networks_above_dims: int = 6  # RBFs can fill this many dimensions of state and action.

@@ -260,7 +260,7 @@ def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays)
         learner.loaded = policy
     else:
         lookahead, reach, *objective, goal = planning
-        linear = _policy(layout, *policy)
+        linear = _policy(layout, *policy)._replace(confined=FROM_FORMAT_2 not in record)
         require(
             "policy",
             bool(kind and len(buffer)) and (kind == "counts") == isinstance(linear.basis, Lookup),

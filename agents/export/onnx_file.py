@@ -146,7 +146,8 @@ def _layers(graph: _Graph, scorer: Layers, observations: str) -> str:
     features = graph("Add", features, np.eye(1, 1 + metric.shape[1]))
     for layer in layers:
         features = graph("Concat", features, _layer(graph, layer, features), axis=1)
-    return graph("MatMul", features, scorer.weights)
+    scores = graph("MatMul", features, scorer.weights)
+    return scores if scorer.limits is None else _clipped(graph, scores, *scorer.limits)
 
 
 def _layer(graph: _Graph, layer: PrototypeLayer | FourierLayer, before: str) -> str:

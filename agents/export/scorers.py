@@ -21,6 +21,7 @@ class Layers(NamedTuple):
     normaliser: Normaliser
     basis: Features
     weights: np.ndarray  # (K, n)
+    limits: np.ndarray | None  # (2, n) of the scores, for a Box
 
 
 class Table(NamedTuple):
@@ -48,7 +49,8 @@ Scorer = Layers | Table | Nearest
 def scorer_of(linear: LinearPolicy, layout: Layout) -> Scorer:
     """`layout` is that of the rows which the policy reads."""
     if isinstance(basis := linear.basis, Features):
-        return Layers(linear.normaliser, basis, linear.weights[:, 1:])
+        limits = linear.limits if linear.actions.continuous else None
+        return Layers(linear.normaliser, basis, linear.weights[:, 1:], limits)
     scores, rows = np.unique(_class_scores(linear), axis=0, return_inverse=True)
     rows, seen = rows.ravel(), basis.seen.observations
     # Environments stray outside their Box, and the policy tells those states apart too.

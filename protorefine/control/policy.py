@@ -114,6 +114,18 @@ class LinearPolicy(NamedTuple):
     # axis, or each finite action's advantage, or under a lookup the value of each grid action.
     weights: np.ndarray
     actions: Actions
+    # Continuous actions are clipped to the range sampled, as they were in the plan's rollouts.
+    # Policies of format 2 were clipped only to the space, and stay so.
+    confined: bool = True
+
+    @property
+    def limits(self) -> np.ndarray:
+        """(2, k) the least and the most of a continuous action."""
+        return (
+            self.actions.limits
+            if self.confined
+            else np.ones_like(self.actions.limits) * [[-1], [1]]
+        )
 
     def features(self, observations: np.ndarray) -> np.ndarray:
         if isinstance(self.basis, Lookup):
@@ -138,7 +150,8 @@ class LinearPolicy(NamedTuple):
 
     def choose(self, outputs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         if self.actions.continuous and not isinstance(self.basis, Lookup):
-            return np.minimum(np.maximum(outputs[:, 1:], -1), 1)
+            low, high = self.limits
+            return np.minimum(np.maximum(outputs[:, 1:], low), high)
         return self.actions.grid[best_allowed(outputs[:, 1:], masks)]
 
     @property

@@ -144,10 +144,7 @@ def _ascent(
         return config.greedy_step * pace * (targets - actor)
     likely, (low, high) = shares > 0.3 * shares.max(), model.action_limits
     ascent = _normalised(gradients, likely, config.soft_clip) - config.action_decay * actor
-    # The linear policy is clipped only to the space, so it must keep within a narrower range.
-    ascent *= ~((actor < low) & (low > -1) | (actor > high) & (high < 1))
-    overshoot = config.overshoot * (np.abs(model.action_limits) == 1)
-    excess = actor - actor.clip(low - overshoot[0], high + overshoot[1])
+    excess = actor - actor.clip(low - config.overshoot, high + config.overshoot)
     return config.actor_step * pace * ascent - config.overshoot_pull * excess
 
 

@@ -127,11 +127,9 @@ class Fit:
     def act(
         self, observations: np.ndarray, masks: np.ndarray | None, lookahead: int | None
     ) -> np.ndarray:
-        if depth := self._depth(lookahead):
-            return self.lookahead(self.policy, depth).act(observations, masks)
-        chosen, actions = self.policy.act(observations, masks), self.policy.actions
-        # Rollouts clip the actor to the range sampled, so nothing has kept it from passing that.
-        return chosen.clip(*actions.limits) if lookahead is None and actions.continuous else chosen
+        depth = self._depth(lookahead)
+        controller = self.lookahead(self.policy, depth) if depth else self.policy
+        return controller.act(observations, masks)
 
     @cached_property
     def values(self) -> CountedValues | RolloutValues:

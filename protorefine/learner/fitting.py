@@ -94,7 +94,7 @@ def with_better_policy(
     starts = Starts(model, samples, config.planner(fit.kind), rng)
     new, old = (policy.outputs_in(model) for policy in (fit.policy, incumbent))
     if is_worse(simulator, new, old, starts, config.handover, rng):
-        return replace(fit, plan=fit.plan._replace(policy=incumbent))
+        return replace(fit, plan=fit.plan._replace(policy=incumbent._replace(confined=True)))
     return fit
 
 

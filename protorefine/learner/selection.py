@@ -80,7 +80,7 @@ def select_model(
     theirs, own = (relative_errors(model, held_out, kernel) for model in (rival, kernel))
     wins = rule.counts_factor * theirs.mean() < own.mean()
     if not countable:  # Networks may win by the states alone, as their rewards soon catch up.
-        factor = rule.network_factor ** (-1 if selection.kind == "network" else 1)
+        factor = rule.network_factor if selection.kind == "network" else 1.0
         wins = (factor * theirs + rule.error_floor < own).any()
     return Selection(rival.kind if wins else "kernel", count, excluded)
 
