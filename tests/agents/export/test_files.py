@@ -17,6 +17,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from gymnasium.vector.utils import batch_space, iterate
 
 from protorefine import PrototypeLSPI, Transitions
+from protorefine.agents.export.files import ExportedPolicy
 from protorefine.data.arrays import side_by_side
 
 SAVED = Path(__file__).parents[2] / "saved" / "format_2"
@@ -91,6 +92,20 @@ def session(path):
 def assert_same(found, expected):
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.usefixtures("short_plans")
+@pytest.mark.parametrize("suffix", [".py", ".onnx"])
+def test_a_file_keeps_within_the_actions_of_a_narrow_log(tmp_path, suffix):
+    rng = np.random.default_rng(0)
+    places, pushes = rng.uniform(-1, 1, (80, 1)), rng.uniform(0.2, 0.5, (80, 1))
+    data = Transitions(places, pushes, (places * pushes)[:, 0], 0.9 * places, np.zeros(80, bool))
+    spaces = {"observation_space": Box(-9, 9, (1,), float), "action_space": Box(-1, 1, (1,), float)}
+    agent = PrototypeLSPI(**spaces, seed=0, n_prototypes=2, memory=0).fit(data)
+    (policy := agent.linear_policy()).export(path := tmp_path / f"policy{suffix}")
+    found = ExportedPolicy(path, *spaces.values()).predict(np.array([[-9.0], [9.0]]))[0]
+    assert found.min() >= 0.17 and found.max() <= 0.53  # the range, and a tenth on each side
+    assert np.abs(policy.features([[-9.0], [9.0]]) @ policy.action_weights - 0.35).max() > 0.2
 
 
 def counted(observation_space, observations, best):
