@@ -2,8 +2,8 @@
 
 Width alone says nothing: a heater may need all of its 5,000 W. So the first random steps only
 raise a suspicion, and a trial settles it. From the same starts, the agent does nothing, and then
-takes random actions within a tenth of the range. If even those do great harm, the useful
-actions are smaller still. The trial's steps are counted and learned from like any others.
+takes random actions within a small part of the range. If even those do great harm, the
+useful actions are smaller still. The trial's steps are counted and learned from like any others.
 """
 
 from collections.abc import Generator
@@ -20,6 +20,7 @@ _WIDE = 100  # A narrower range is never a stand-in for having no bounds.
 _WATCHED = 20  # steps
 _LEAP = 3  # times the largest value in a first observation
 _SHARE = 0.1  # of the range. A policy is precise to no more than a few thousandths of it.
+_ONE_SIDED_SHARE = 0.01  # A range that starts at 0 is a capacity, of which little is often used.
 _PAIRS, _LENGTH = 3, 10  # A trial has up to this many pairs of episodes of this many steps.
 _SOME_HARM, _GREAT_HARM = 0.1, 0.5  # A loss of return, as a share of the larger return's size.
 
@@ -61,7 +62,8 @@ class RangeCheck:
             seen.add((yield None).samples)
             last = count == _WATCHED
             if _leaps(seen.samples) or (last and _shows_no_dynamics(seen.samples, layout)):
-                yield from self._trial(self._acting.encode([np.clip(0, low, high)]), _SHARE * wide)
+                shares = np.where((low < 0) & (high > 0), _SHARE, _ONE_SIDED_SHARE) * wide
+                yield from self._trial(self._acting.encode([np.clip(0, low, high)]), shares)
                 return
 
     def _trial(self, idle: np.ndarray, reach: np.ndarray) -> _Script:
@@ -77,8 +79,9 @@ class RangeCheck:
         if harm >= _GREAT_HARM:
             raise ValueError(
                 f"The bounds of the action space, {self._acting.space}, are far too wide to learn "
-                f"in: random actions within {_SHARE:.0%} of that range earn {moving / _PAIRS:.3g} "
-                f"in an episode's first steps, where doing nothing earns {resting / _PAIRS:.3g}. "
+                f"in: random actions within {reach.max():.0%} of that range earn "
+                f"{moving / _PAIRS:.3g} in an episode's first steps, where doing nothing earns "
+                f"{resting / _PAIRS:.3g}. "
                 "Give the useful range as the action space, for example with "
                 "gymnasium.wrappers.TransformAction(env, lambda action: action, Box(low, high))."
             )

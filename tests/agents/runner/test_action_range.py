@@ -78,3 +78,8 @@ def test_a_heater_runs_as_it_would_with_its_power_in_kilowatts():
         for most in (5000, 5)
     )
     np.testing.assert_allclose(watts.actions, 1000 * kilowatts.actions, rtol=1e-6)
+
+
+def test_a_capacity_of_which_little_is_needed_is_not_refused():
+    actions = explored(Cart(0, 400, gain=0.05)).transitions().actions
+    assert len(actions) == 90 and (actions == 0).sum() >= 10
