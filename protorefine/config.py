@@ -355,6 +355,8 @@ class Goals:
     relabelled: float = 0.7  # This share of the rollouts start with another goal,
     achieved: float = 0.05  # and this share of those with the goal that they reached.
     gap_length: float = 4.0  # Of the gap between the goals in the metric, as values depend on it.
+    # With the kernel model, many short rollouts reach more pairs of a state and a goal.
+    gradients: Gradients = Gradients(horizon=16, trace_decay=0.9, rollouts=(64, 128))
     nudge: float = 0.3  # A goal's reward is a step, which only a wide finite difference sees.
     # A goal never changes, so a small error in holding it would count for the whole horizon. Plans
     # end a step as if its reward lasted for ever, with the first probability plus up to the second.

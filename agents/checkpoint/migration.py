@@ -27,12 +27,18 @@ from protorefine.models.normaliser import Normaliser
 _INPUTS = "column", "label", "mean", "scale", "low", "high", "floor", "ceiling", "example"
 _COORDINATES = "sources", "labels", *_INPUTS[2:]  # Format 2's names for the same.
 _FARTHEST = 1e6  # Format 2 had no floor or ceiling, and clipped every state here.
-# From the parts of a name in format 2's networks to those in version 2 of the cache.
+# From the parts of a name in format 2's model to those in version 2 of the cache.
 _CACHE_NAMES = {
     "coordinates": "normaliser",
     "sources": "columns",
     "points": "states",
+    "dynamics": "mean",
+    "switches": "binary",
     "motion": "dynamics",
+    "switching": "binary_log_odds",
+    "sharp": "reward",
+    "misses": "residuals",
+    "switched": "next_binary",
     "ending": "termination",
     "walls": "thresholds",
     "places": "limits",
@@ -198,10 +204,14 @@ def _from_continuous(kind: str, old: Arrays) -> Arrays:
         for name, array in model.items()
         if name not in ("gamma", "forfeit")
     }
-    # A kernel model is estimated again from the samples, which takes a moment and needs no JAX.
-    cache = _one_of("model", kind, cached) if kind == "network" else _none("model")
+    for name in [name for name in cached if "/termination/reward/" in name]:
+        folder, _, last = name.rpartition("/")
+        cached |= {folder: np.array("smoother"), f"{folder}/smoother/{last}": cached.pop(name)}
+    # A kernel model whose reward had narrow RBFs is estimated again from the samples.
+    usable = not any("/sharp/" in name for name in model)
+    cache = _one_of("model", kind, cached) if usable else _none("model")
     cache |= _none("goal_examples")
-    if aim and kind == "network":
+    if aim and usable:
         cache |= {"goal_examples": np.array("goals"), "goal_examples/goals": aim["examples"]}
     return _one_of("policy", "layers", policy) | _planning(numbers, goal) | _inside("cache", cache)
 

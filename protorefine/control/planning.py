@@ -130,7 +130,9 @@ def adapted(model: WorldModel, samples: Samples, config: Config) -> Planner:
     planner, share = config.planner(model.kind), 1.0
     variance = min(max(planner.anneal_from / len(samples), planner.anneal_to), 1.0)
     decay = planner.trace_decay * variance**planner.trace_annealing
-    own = vars(planner.gradients) if gives_gradients(model) else {"trace_decay": decay}
+    of_goals = isinstance(model, GoalModel) and model.kind == "kernel"
+    gradients = config.goals.gradients if of_goals else planner.gradients
+    own = vars(gradients) if gives_gradients(model) else {"trace_decay": decay}
     planner = replace(planner, **own)
     if isinstance(model, GoalModel):  # Each goal has few samples, however many there are in all.
         nudge, variance = config.goals.nudge, 1.0

@@ -31,8 +31,6 @@ ENVS = {name: env for name, (env, _) in RUNS.items()} | {
     "network": "CartPole-v1",
     "network_averaged": "integrator",
 }
-# These files hold no score. This is what `score` gives them with the models that they saved.
-OLDEST_SCORES = {"CartPole-v1": 116.5, "Pendulum-v1": -960.1}
 
 
 def label(path):
@@ -92,7 +90,7 @@ def is_estimated_again(path):
     """Whether the file has a model that this release does not read."""
     record, arrays = read(path)
     if record["format"] == 2:
-        return str(arrays["policy"]).startswith("kernel")
+        return any("/sharp/" in name for name in arrays)
     cached = record["progress"]["model_kind"] in ("kernel", "network")
     return cached and record["progress"]["cache_version"] != model_cache.VERSION
 
@@ -145,7 +143,7 @@ def test_it_opens_whole_and_saving_keeps_it_so(path, tmp_path):
 
 @pytest.mark.parametrize("path", list(filter(is_estimated_again, FILES)), ids=label)
 def test_with_its_model_estimated_again_it_scores_as_well_as_it_did(path):
-    earlier = OLDEST_SCORES.get(path.stem) or json.loads(str(answers_of(path)["record"]))["score"]
+    earlier = json.loads(str(answers_of(path)["record"]))["score"]
     assert score(PrototypeLSPI.load(path), ENVS[path.stem]) >= earlier - 0.1 * abs(earlier)
 
 
