@@ -42,10 +42,11 @@ def returns(agent: PrototypeLSPI, starts: list[tuple[gym.Env, Any]], count: int)
         env.np_random = np.random.default_rng(seed)
     policy, found, going = agent.linear_policy(), np.zeros(len(envs)), list(range(len(envs)))
     finite = prepared(agent._learner.buffer, None).samples.finite_horizon
+    state = None
     for time in range(LONG):
-        actions = policy.predict(batch(agent, [seen[row] for row in going]))[0]
-        for row, action in zip(going.copy(), actions, strict=True):
-            seen[row], reward, terminated, truncated, _ = envs[row].step(action)
+        actions, state = policy.predict(batch(agent, seen), state=state)
+        for row in going.copy():
+            seen[row], reward, terminated, truncated, _ = envs[row].step(actions[row])
             found[row] += agent.gamma**time * float(reward)
             if terminated or (truncated and finite):
                 going.remove(row)
@@ -58,10 +59,8 @@ def fitted_values(agent: PrototypeLSPI, observations: Any) -> np.ndarray:
     """Those of the nearest states of `fitted_model`."""
     fitted, fit = agent.fitted_model, agent._learner.controller
     assert fitted is not None and fit is not None
-    own, theirs = (
-        fit.embed(agent._observing.encode(observations)[0]),
-        fit.embed(fitted.observations),
-    )
+    rows = agent._observing.encode(observations)[0], fitted.observations
+    own, theirs = (fit.embed(agent._learner.memory.recall(part)) for part in rows)
     return fitted.values[np.linalg.norm(own[:, None] - theirs, axis=2).argmin(axis=1)]
 
 
