@@ -1,7 +1,7 @@
 """Observations of any fixed-size space as rows of numbers, and back."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from protorefine.data.arrays import Path, label, leaves, map_leaves
+from protorefine.data.names import checked_names
 from protorefine.data.spaces import ARRAY_SPACES
 
 MAX_VALUES = 512
@@ -25,10 +26,10 @@ class ObservationCodec:
         low, high: (d,) bounds, infinite where there is none.
         categorical: (d,) True for the labels of Discrete and MultiDiscrete parts.
         whole: (d,) True where only whole numbers occur.
-        labels: a short name for each coordinate, for plots and logs.
+        names: the user's name for each coordinate, or None. A name may be any line of text.
     """
 
-    def __init__(self, space: spaces.Space) -> None:
+    def __init__(self, space: spaces.Space, names: Iterable[str] | None = None) -> None:
         self.space = space
         self._parts = _parts(space)
         sizes = [math.prod(part.shape) for _, part in self._parts]
@@ -47,13 +48,18 @@ class ObservationCodec:
         self.categorical = flags(lambda s: isinstance(s, spaces.Discrete | spaces.MultiDiscrete))
         self.whole = flags(lambda s: s.dtype.kind != "f")
         self._paths = [path + i for path, part in self._parts for i in np.ndindex(part.shape)]
-        self.labels = [_label(path) for path in self._paths]
+        self.names = None if names is None else checked_names(names, self.size)
         self._columns = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
         self._fractional = ~self.whole if self.whole.any() else None
         # Real environments often stray outside their Box, so there only finiteness is required.
         boxed, largest = flags(lambda s: isinstance(s, spaces.Box)), np.finfo(float).max
         self._least = np.where(boxed, -largest, self.low)
         self._most = np.where(boxed, largest, self.high)
+
+    @property
+    def labels(self) -> list[str]:
+        """What each coordinate is called in plots, logs and exports: its name, if it has one."""
+        return list(self.names or map(_label, self._paths))
 
     def encode(self, observations: Any) -> tuple[np.ndarray, bool]:
         """Checked (b, d) rows, and whether a batch was given rather than one observation."""
@@ -93,7 +99,7 @@ class ObservationCodec:
         wanted = LEARNABLE if learning else "a finite number"
         if self.whole[column]:
             wanted = f"a whole number from {self.low[column]:.0f} to {self.high[column]:.0f}"
-        name = label("obs", self._paths[column])
+        name = self.names[column] if self.names else label("obs", self._paths[column])
         return int(row), f"{name} = {rows[row, column]}, which must be {wanted}"
 
     def decode(self, rows: np.ndarray) -> Any:

@@ -11,7 +11,8 @@ class Layout:
     """What the estimators know of the observation and action spaces.
 
     An observation is d numbers. An action is either one number, an index below `n_actions`,
-    or `action_dims` numbers in [-1, 1].
+    or `action_dims` numbers in [-1, 1]. Those may begin with the scores of some modes: 1 for the
+    value that a mode takes, and -1 for its others.
     """
 
     low: np.ndarray  # (d,) bounds, infinite where there is none
@@ -20,6 +21,7 @@ class Layout:
     discrete: bool  # every coordinate is a whole number, so observations can be counted
     n_actions: int = 0  # 0 for continuous actions
     action_dims: int = 0  # 0 for finitely many actions
+    choices: tuple[int, ...] = ()  # for each such mode, the number of its values
 
 
 @dataclass(frozen=True)

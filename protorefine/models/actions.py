@@ -1,6 +1,7 @@
 """Flat actions: their encodings for regression, and the grid that stands for them in tables."""
 
-from itertools import product
+from itertools import accumulate, pairwise, product
+from typing import Any
 
 import numpy as np
 
@@ -57,6 +58,21 @@ class Actions:
     def with_each(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each state A times, and the action of the grid that goes with each copy."""
         return states.repeat(len(self), axis=0), np.tile(self.grid, (len(states), 1))
+
+
+def score_columns(choices: tuple[int, ...]) -> list[slice]:
+    """Where each mode's scores stand in a flat action."""
+    return [slice(*ends) for ends in pairwise(accumulate(choices, initial=0))]
+
+
+def snapped(actions: Any, choices: tuple[int, ...]) -> Any:
+    """(n, k) with 1 for each mode's highest score and -1 for its others, in NumPy or JAX."""
+    if not choices:
+        return actions
+    xp = actions.__array_namespace__()
+    modes = [actions[:, columns] for columns in score_columns(choices)]
+    won = [scores.argmax(axis=1)[:, None] == xp.arange(scores.shape[1]) for scores in modes]
+    return xp.concat([*(2.0 * flags - 1 for flags in won), actions[:, sum(choices) :]], axis=1)
 
 
 def sampled_limits(actions: np.ndarray) -> np.ndarray:

@@ -170,7 +170,7 @@ def test_bad_observations_are_named(space, observation, message):
         (Discrete(2), Box(-1, 1, (33,)), "33 parts; the limit is 32"),
         (Discrete(2), Box(0, np.inf, (1,)), "finite bounds"),
         (Discrete(2), Box(-LARGEST, LARGEST, (1,)), "finite bounds"),
-        (Discrete(2), Tuple([Discrete(2)]), "is a Tuple"),
+        (Discrete(2), Tuple([Discrete(2), Text(3)]), r"action\[1\] is a Text"),
     ],
 )
 def test_unsupported_spaces_are_refused_with_a_way_out(observation_space, action_space, message):
