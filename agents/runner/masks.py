@@ -1,10 +1,14 @@
 """Action masks as environments give them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+
+from protorefine.agents.spaces.parts import part_values
+from protorefine.data.arrays import leaves
 
 
 class MaskReader:
@@ -25,8 +29,12 @@ def flat_mask(space: spaces.Space, mask: Any) -> np.ndarray:
     """One mask in sb3-contrib's form: a flag per value of each part of the action, in a row.
 
     Gymnasium's forms are also read: a tuple with an array per part of a MultiDiscrete, and for
-    MultiBinary an entry per bit that is 0 or 1 to force that value and 2 to leave it free.
+    MultiBinary an entry per bit that is 0 or 1 to force that value and 2 to leave it free. A
+    Dict's or a Tuple's mask may have its structure.
     """
+    if isinstance(space, spaces.Dict | spaces.Tuple) and isinstance(mask, Mapping | tuple):
+        pairs = zip(leaves(space), part_values(space, mask), strict=True)
+        return np.hstack([flat_mask(part, own) for (_, part), own in pairs])
     if isinstance(mask, tuple):
         return np.hstack([flat_mask(space, part) for part in mask]).astype(bool)
     mask = np.asarray(mask)
