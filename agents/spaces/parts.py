@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from protorefine.agents.spaces.observations import ARRAY_SPACES, bounds, contains
-from protorefine.data.arrays import label, leaves, map_leaves
+from protorefine.data.arrays import label, leaves, map_leaves, take
 
 
 class ActionParts:
@@ -96,6 +96,13 @@ class ActionParts:
         if len(sizes := {len(piece) for piece in pieces}) > 1:
             raise ValueError(f"The parts of the actions differ in batch size: {sorted(sizes)}.")
         return np.hstack(pieces)
+
+
+def one_by_one(space: Any, actions: Any) -> Any:
+    """A batch in a form that gives one action for each index, as SB3's VecEnv reads it."""
+    if isinstance(space, ARRAY_SPACES) or not isinstance(actions, Mapping | tuple):
+        return actions
+    return [take(actions, row) for row in range(len(next(leaves(actions))[1]))]
 
 
 def part_values(space: Any, given: Any) -> Iterator[Any]:

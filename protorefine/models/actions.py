@@ -1,5 +1,6 @@
 """Flat actions: their encodings for regression, and the grid that stands for them in tables."""
 
+import math
 from itertools import accumulate, pairwise, product
 from typing import Any
 
@@ -12,28 +13,27 @@ _MARGIN = 0.1  # Of the range sampled, so that random actions count as reaching 
 
 
 class Actions:
-    """Indices, or points of a box within [-1, 1]^k.
+    """Indices, or points of a box within [-1, 1]^k, whose first axes may be modes' scores.
 
     Attributes:
-        grid: (A, k) every index; or three levels an axis, in every combination while axes are few
-            and otherwise one axis at a time. Policies on continuous states never choose from it.
+        grid: (A, k) every index; or each mode's values and three levels of each amount, in every
+            combination while those are few and otherwise one at a time. Policies on continuous
+            states never choose from it.
         limits: (2, k) the box's least and most.
+        scores: How many axes are scores. The others are amounts.
     """
 
     def __init__(self, layout: Layout, limits: np.ndarray | None = None) -> None:
         axes = layout.action_dims
-        self.continuous = axes > 0
+        self.continuous, self.choices, self.scores = axes > 0, layout.choices, sum(layout.choices)
         self.limits = np.repeat([[-1.0], [1.0]], max(axes, 1), axis=1) if limits is None else limits
         if not self.continuous:
             self.grid = np.arange(layout.n_actions, dtype=float)[:, None]
             self.grid_encodings = np.sqrt(2) * (np.eye(layout.n_actions) - 1 / layout.n_actions)
             return
-        if axes <= MAX_GRID_AXES:
-            sides = np.array(list(product((-1, 0, 1), repeat=axes)))
-        else:
-            sides = np.vstack([-np.eye(axes), np.zeros(axes), np.eye(axes)])
-        low, high = self.limits
+        sides, (low, high) = _grid_sides(layout), self.limits
         self.grid = self.grid_encodings = (high + low) / 2 + (high - low) / 2 * sides
+        self.grid[:, : self.scores] = sides[:, : self.scores]
 
     def __len__(self) -> int:
         return len(self.grid)
@@ -48,16 +48,53 @@ class Actions:
         """Inputs for regression, in which different actions lie about 2 apart."""
         return actions if self.continuous else self.grid_encodings[self.cells(actions)]
 
+    def applied(self, outputs: np.ndarray) -> np.ndarray:
+        """(n, k) the continuous actions that an actor's outputs stand for."""
+        return snapped(outputs.clip(*self.limits), self.choices)
+
+    def untried(self, actions: np.ndarray) -> np.ndarray:
+        """For (..., k) actions, True where a mode has a value that was never sampled."""
+        return (actions[..., : self.scores] > self.limits[1, : self.scores]).any(axis=-1)
+
+    def switched(self, outputs: np.ndarray) -> np.ndarray:
+        """(n, scores, k) the action applied, with each value of each mode put in by turns."""
+        actions = self.applied(outputs)[:, None].repeat(self.scores, axis=1)
+        for columns, count in zip(score_columns(self.choices), self.choices, strict=True):
+            actions[:, columns, columns] = 2 * np.eye(count) - 1
+        return actions
+
     def around(self, centres: np.ndarray, step: float) -> np.ndarray:
-        """(n, m, k) actions to compare: all finite ones, or a step up each axis and then down."""
+        """(n, m, k) actions to compare: all finite ones, or each amount stepped up, then down."""
         if not self.continuous:
             return self.grid[None].repeat(len(centres), axis=0)
-        steps = step * np.eye(centres.shape[1])
-        return (centres.clip(*self.limits)[:, None] + np.vstack([steps, -steps])).clip(*self.limits)
+        steps = step * np.eye(centres.shape[1])[self.scores :]
+        return (self.applied(centres)[:, None] + np.vstack([steps, -steps])).clip(*self.limits)
 
     def with_each(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each state A times, and the action of the grid that goes with each copy."""
         return states.repeat(len(self), axis=0), np.tile(self.grid, (len(states), 1))
+
+
+def has_full_grid(layout: Layout) -> bool:
+    """Whether the grid holds every combination of the modes' values and the amounts' levels."""
+    amounts = layout.action_dims - sum(layout.choices)
+    return math.prod(layout.choices) * 3**amounts <= 3**MAX_GRID_AXES
+
+
+def _grid_sides(layout: Layout) -> np.ndarray:
+    """(A, k) the grid of continuous actions in the box from -1 to 1."""
+    modes = [2 * np.eye(count) - 1 for count in layout.choices]
+    axes = layout.action_dims - sum(layout.choices)
+    if has_full_grid(layout):
+        return np.array([np.hstack(row) for row in product(*modes, *[(-1, 0, 1)] * axes)])
+    first = np.hstack([*(mode[0] for mode in modes), np.zeros(axes)])
+    steps = np.eye(layout.action_dims)[sum(layout.choices) :]
+    switched = [
+        np.concatenate([first[: columns.start], value, first[columns.stop :]])
+        for columns, mode in zip(score_columns(layout.choices), modes, strict=True)
+        for value in mode[1:]
+    ]
+    return np.vstack([first - steps, first, first + steps, *switched])
 
 
 def score_columns(choices: tuple[int, ...]) -> list[slice]:
