@@ -68,6 +68,7 @@ def _jacobians(
     steps[:, rank:] *= np.where((nudged < low) | (nudged > high), -1, 1)
     moves = np.zeros((rank + axes, width + axes))
     moves[:rank, :width], moves[rank:, width:] = unit_moves(states, metric), np.eye(axes)
+    moves[rank : rank + simulator.model.actions.scores] = 0  # Nothing lies between two modes.
     offsets = np.pad(steps[..., None] * moves, [(0, 0), (1, 0), (0, 0)])
     pairs = np.concatenate(np.hstack([states, actions])[:, None] + offsets)
     reached, *paid = simulator.mean(*map(np.ascontiguousarray, np.split(pairs, [width], axis=1)))

@@ -11,6 +11,7 @@ import numpy as np
 from protorefine.config import Planner
 from protorefine.control.policy import Features
 from protorefine.control.rollouts import Rollouts, roll_out
+from protorefine.models.actions import snapped
 from protorefine.models.network.device import one_core
 from protorefine.models.pessimism import Objective, Simulator
 
@@ -20,14 +21,14 @@ class _Clipped(NamedTuple):
 
     limits: Any
     saturated_gradient: Any
+    modes: tuple[Any, ...]  # An array as long as each mode's values, since only shapes are static.
 
     def __call__(self, means: Any, noise: Any, perturbation: Any) -> Any:
         unclipped = means + noise
         actions = unclipped.clip(*self.limits)
         # The perturbation comes after the clip, or a saturated action could never come back.
-        return (
-            actions + self.saturated_gradient * _gradient_only(unclipped - actions) + perturbation
-        )
+        actions = actions + self.saturated_gradient * _gradient_only(unclipped - actions)
+        return snapped(actions + perturbation, tuple(map(len, self.modes)))
 
 
 class _Softmax(NamedTuple):
@@ -55,7 +56,8 @@ def imagine_with_gradients(
     ensemble, shape = model.differentiable, (config.horizon, count, weights.shape[1] - 1)
     actor: _Clipped | _Softmax
     if model.actions.continuous:
-        actor = _Clipped(model.action_limits, config.saturated_gradient)
+        modes = tuple(np.zeros(count) for count in model.actions.choices)
+        actor = _Clipped(model.action_limits, config.saturated_gradient, modes)
         action_noise = rng.normal(0, config.action_noise, shape)
     else:
         usual = float(np.abs(features(states) @ weights[:, 1:]).mean())

@@ -34,7 +34,7 @@ def _returns(
     for _ in range(steps):
         actions = outputs(states)[:, 1:]
         if model.actions.continuous:
-            actions = actions.clip(*model.action_limits)
+            actions = model.actions.applied(actions)
         else:
             actions = model.actions.grid[best_allowed(actions, model.support.allowed(states))]
         states, rewards, discounts = simulator.sample(states, actions, unknown, rng)

@@ -14,7 +14,7 @@ from protorefine.maths.linear.censored import censored_regression
 from protorefine.maths.linear.least_squares import regress
 from protorefine.maths.neighbours import spacing
 from protorefine.maths.refinement.cover import euclidean_cover
-from protorefine.models.actions import Actions
+from protorefine.models.actions import Actions, snapped
 from protorefine.models.world_model import WorldModel
 
 MAX_ROWS = 5000
@@ -70,7 +70,7 @@ class Behaviour(NamedTuple):
             then = np.where(follows, usual[own], self.predicted[drawn])
             taken = np.where(follows, logged[own], self.taken[drawn])
             if continuous:
-                return (now + taken - then).clip(-1, 1)
+                return snapped((now + taken - then).clip(-1, 1), self.policy.actions.choices)
             allowed = masks is None or np.take_along_axis(masks, taken.astype(int), axis=1)
             return np.where((taken != then) & allowed, taken, now)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from protorefine.control.plan import Plan
-from protorefine.models.actions import best_allowed
+from protorefine.models.actions import best_allowed, snapped
 from protorefine.models.pessimism import Simulator
 from protorefine.models.world_model import WorldModel
 
@@ -79,12 +79,21 @@ class Lookahead(NamedTuple):
         reach = np.minimum(self.plan.reach, (high - low) / 2)
         chosen = self.plan.policy.outputs_in(self.model)(states)[:, 1:]
         middle = chosen.clip(low + reach, high - reach)
+        if scores := self.model.actions.scores:
+            middle[:, :scores], reach[:scores] = self._best_modes(states, chosen), 0
         moves = np.vstack([np.zeros(len(reach)), np.diag(reach), -np.diag(reach)])
         q_values = self._returns(states, middle[:, None] + moves)
         centre, up, down = np.split(q_values, [1, 1 + len(reach)], axis=1)
         # Where the parabola opens upward, or its top is out of reach, this gives the better end.
         bend = np.maximum(2 * (2 * centre - up - down), np.abs(up - down))
         return middle + reach * (up - down) / np.where(bend > 0, bend, 1)
+
+    def _best_modes(self, states: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """(n, scores) the best value of each mode, if the rest is as the actor has chosen."""
+        actions = self.model.actions
+        options = actions.switched(chosen)
+        q_values = np.where(actions.untried(options), -np.inf, self._returns(states, options))
+        return snapped(q_values, actions.choices)
 
     def _batches(self, states: np.ndarray) -> list[np.ndarray]:
         count = 1 + len(states) * len(self.model.actions) // _BATCH_PAIRS

@@ -15,7 +15,7 @@ from protorefine.control.refinement import extend, refine
 from protorefine.control.rollouts import Starts, visited_states
 from protorefine.data.samples import Samples
 from protorefine.maths.linear.least_squares import regress
-from protorefine.models.actions import best_allowed
+from protorefine.models.actions import best_allowed, snapped
 from protorefine.models.discretised import Discretised
 from protorefine.models.goals.model import GoalModel
 from protorefine.models.pessimism import Objective, Simulator
@@ -71,7 +71,7 @@ def plan_in_model(
     # Only the model knows exactly where an action is unsupported, so it is then always asked.
     affordable = min(planner.lookahead, _MAX_IMAGINED // len(model.actions))
     lookahead = max(affordable, int(model.support.restricted))
-    if informed and model.actions.continuous and planner.myopic_below:
+    if informed and model.actions.continuous and planner.myopic_below and not model.actions.scores:
         searched = searched_actor(simulator, features, weights, samples, states, planner)
         weights, lookahead = (weights, lookahead) if searched is None else (searched, 0)
 
@@ -216,7 +216,8 @@ def _after_value_iteration(
         low, high = model.action_limits
         drawn = rng.uniform(low, high, (len(start), _DRAWN_ACTIONS, len(low)))
         options = np.hstack([options, start[:, None, 1:].clip(low, high), drawn])
-        allowed = np.ones(options.shape[:2], bool)
+        options = snapped(np.concatenate(options), model.actions.choices).reshape(options.shape)
+        allowed = ~model.actions.untried(options)
     pairs = finite.states.repeat(options.shape[1], axis=0), np.concatenate(options)
     successors = finite.successors(*pairs).pessimistic(
         objective.pessimistic, config.novelty_penalty

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from protorefine.models.actions import Actions, best_allowed
+from protorefine.models.actions import Actions, best_allowed, snapped
 from protorefine.models.counts.model import SeenStates
 from protorefine.models.normaliser import Normaliser
 from protorefine.models.world_model import WorldModel
@@ -151,7 +151,7 @@ class LinearPolicy(NamedTuple):
     def choose(self, outputs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         if self.actions.continuous and not isinstance(self.basis, Lookup):
             low, high = self.limits
-            return np.minimum(np.maximum(outputs[:, 1:], low), high)
+            return snapped(np.minimum(np.maximum(outputs[:, 1:], low), high), self.actions.choices)
         return self.actions.grid[best_allowed(outputs[:, 1:], masks)]
 
     @property

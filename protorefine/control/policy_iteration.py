@@ -11,6 +11,7 @@ import numpy as np
 from protorefine.config import Planner
 from protorefine.control.costates import return_gradients
 from protorefine.control.metric_learning import with_learned_metrics
+from protorefine.control.modes import mode_values
 from protorefine.control.policy import Features
 from protorefine.control.rollouts import Rollouts, Starts, imagine
 from protorefine.maths.linear.least_squares import rollout_matrices, solve_ridge
@@ -71,6 +72,10 @@ def iterate_policy(
         else:
             changes = _ascent(model, outputs[:, 1:], _rows(gradients), shares, pace, config)
             weighted = phi.T * shares.astype(phi.dtype)
+            if scores := model.actions.scores:
+                actor = outputs[:, 1:]
+                targets = _scores(mode_values(simulator, features, weights, visited, actor), config)
+                changes[:, :scores] = config.greedy_step * pace * (targets - actor[:, :scores])
         weights[:, 1:] += solve_ridge(
             gram, weighted @ changes.astype(phi.dtype), config.actor_ridge
         )
@@ -128,6 +133,12 @@ def _backed_up(
         lambda reached: (features(reached) @ weights[:, :1]).clip(objective.low, objective.high),
     )
     return advantages(rewards + ahead[..., 0], model.support.unsupported(states), config.soft_clip)
+
+
+def _scores(modes: list[tuple[np.ndarray, np.ndarray]], config: Planner) -> np.ndarray:
+    """(n, scores) each mode's advantages, scaled to within ±1."""
+    found = [advantages(q_values, untried, config.soft_clip) for q_values, untried in modes]
+    return np.hstack([each / (np.abs(each).max() or 1.0) for each in found])
 
 
 def _ascent(

@@ -49,6 +49,8 @@ def refine(
     layers = config.layers if refined else 1
     some = rng.permutation(len(states))[: max(_SIGNATURES_PER_FEATURE * count, _MIN_SIGNATURES)]
     actions = model.actions.around(targets[some, 1:], config.finite_difference)
+    if model.actions.scores:
+        actions = np.hstack([actions, model.actions.switched(targets[some, 1:])])
     for _ in range(layers):
         phi = features(states)
         projection = np.eye(phi.shape[1], rank, -1) @ stretch

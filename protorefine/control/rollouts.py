@@ -131,7 +131,7 @@ def _noisy_actions(
     rng: np.random.Generator,
 ) -> np.ndarray:
     if model.actions.continuous:
-        return rng.normal(outputs[:, 1:], config.action_noise).clip(*model.action_limits)
+        return model.actions.applied(rng.normal(outputs[:, 1:], config.action_noise))
     draws = rng.random(outputs.shape)
     scores = np.where(draws[:, :1] < config.epsilon, draws[:, 1:], outputs[:, 1:])
     return 1.0 * best_allowed(scores, model.support.allowed(states))[:, None]

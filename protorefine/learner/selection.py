@@ -9,7 +9,7 @@ from protorefine.data.paths import observation_keys
 from protorefine.data.samples import Layout, Samples
 from protorefine.learner.fit import Fit
 from protorefine.learner.fitting import fit_model
-from protorefine.models.actions import MAX_GRID_AXES
+from protorefine.models.actions import has_full_grid
 from protorefine.models.goals.relabelling import GoalTask
 from protorefine.models.network.availability import jax_installed
 from protorefine.models.normaliser import MAX_LABELS
@@ -94,7 +94,7 @@ def fixed_kind(layout: Layout, settings: Settings) -> str | None:
 
 def first_kind(layout: Layout, settings: Settings) -> str:
     """The kind whose schedule sets the first fit. The kernel model's cost grows with each axis."""
-    many_axes = layout.action_dims > MAX_GRID_AXES and jax_installed()
+    many_axes = not has_full_grid(layout) and jax_installed()
     return fixed_kind(layout, settings) or ("network" if many_axes else "kernel")
 
 
@@ -133,6 +133,7 @@ def relative_errors(model: Model, samples: Samples, judge: Model) -> np.ndarray:
 def _outgrown(model: Model, layout: Layout, unseen: Samples, config: Config) -> bool:
     """Whether a model predicts new samples poorly, in more dimensions than RBFs can fill."""
     dimensions = model.embed(unseen.observations[:1]).shape[1] + layout.action_dims
+    dimensions -= sum(layout.choices) - len(layout.choices)  # A mode counts as one axis.
     return (
         dimensions > config.selection.networks_above_dims
         and relative_errors(model, unseen, model).max() > config.selection.networks_above_error
