@@ -42,7 +42,7 @@ from protorefine.logging import pictures
 from protorefine.logging.logger import Logger, imported_sb3_logger, run_folder
 from protorefine.logging.progress import fit_bar, step_bar
 from protorefine.logging.training_log import EPISODE_WINDOW, Episode, TrainingLog
-from protorefine.models.actions import MAX_GRID_AXES
+from protorefine.models.actions import MAX_GRID_AXES, has_full_grid
 from protorefine.models.network.availability import require_jax
 from protorefine.models.outliers import find_outlier
 from protorefine.settings import COUNT_BASES, Settings
@@ -267,10 +267,10 @@ class PrototypeLSPI:
         has -inf. With `actions`, one for each observation, the result has one value for each.
         """
         if actions is None:
-            if self._acting.dimensions > MAX_GRID_AXES:
+            if not has_full_grid(self._layout):
                 raise ValueError(
-                    f"With more than {MAX_GRID_AXES} action axes, say which actions to value: "
-                    "q_values(observation, actions=actions)."
+                    f"With more than {MAX_GRID_AXES} action axes, or as many modes, say which actions "
+                    "to value: q_values(observation, actions=actions)."
                 )
             return ObservationFunction(
                 self._observing, partial(inspection.q_values, self._learner)

@@ -12,7 +12,6 @@ import numpy as np
 
 from protorefine.agents.runner.collector import Collector, Step
 from protorefine.agents.spaces.actions import ActionCodec
-from protorefine.agents.spaces.observations import bounds
 from protorefine.data.samples import Layout, Samples
 from protorefine.learner.buffer import ReplayBuffer
 
@@ -54,8 +53,8 @@ class RangeCheck:
         self._step = step
 
     def _watch(self, layout: Layout) -> _Script:
-        low, high = bounds(self._acting.space)
-        if not (wide := high - low > _WIDE).any():
+        low, high = self._acting.parts.low, self._acting.parts.high
+        if not (wide := high - low > _WIDE).any() or self._acting.choices:
             return
         seen = ReplayBuffer(layout)
         for count in range(1, _WATCHED + 1):
@@ -63,7 +62,7 @@ class RangeCheck:
             last = count == _WATCHED
             if _leaps(seen.samples) or (last and _shows_no_dynamics(seen.samples, layout)):
                 shares = np.where((low < 0) & (high > 0), _SHARE, _ONE_SIDED_SHARE) * wide
-                yield from self._trial(self._acting.encode([np.clip(0, low, high)]), shares)
+                yield from self._trial(self._acting.encode(np.clip(0, low, high)[None]), shares)
                 return
 
     def _trial(self, idle: np.ndarray, reach: np.ndarray) -> _Script:

@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from protorefine.agents.runner.masks import MaskReader
+from protorefine.agents.spaces.parts import one_by_one
 
 STEP_CAP = 10_000  # for environments that declare no time limit
 # An observation, its action mask, and whether it is an episode's first.
@@ -97,18 +98,18 @@ def run_episodes(
             if info.get("is_success") is not None:
                 result.successes[episode] = bool(info["is_success"])
 
-    _play_side_by_side(policy, copies[0].observation_space, map(play, copies[:count]))
+    _play_side_by_side(policy, copies[0], map(play, copies[:count]))
     return result
 
 
 def _play_side_by_side(
-    policy: Any, space: gym.Space, players: Iterable[Generator[Situation, Any, None]]
+    policy: Any, env: gym.Env, players: Iterable[Generator[Situation, Any, None]]
 ) -> None:
     rows = {player: next(player) for player in players}
     running, state = set(rows), None
     while running:
-        actions, state = _choose(policy, space, rows.values(), state)
-        for player, action in zip(list(rows), actions, strict=True):
+        actions, state = _choose(policy, env.observation_space, rows.values(), state)
+        for player, action in zip(list(rows), one_by_one(env.action_space, actions), strict=True):
             try:
                 if player in running:
                     rows[player] = player.send(action)

@@ -11,6 +11,8 @@ from gymnasium.vector.utils import iterate
 
 from protorefine.agents.runner.layers import wrappers
 from protorefine.agents.runner.masks import MaskReader
+from protorefine.agents.spaces.parts import one_by_one
+from protorefine.data.arrays import take
 
 Info = dict[str, Any]
 
@@ -42,7 +44,7 @@ class SingleSource:
         return observation, [self._read_mask(info)]
 
     def step(self, actions: np.ndarray) -> Outcome:
-        observation, reward, terminated, truncated, info = self.env.step(actions[0])
+        observation, reward, terminated, truncated, info = self.env.step(take(actions, 0))
         masks, finals = [None if terminated else self._read_mask(info)], {}
         if terminated or truncated:
             # The reset may write into the same array and dict.
@@ -142,7 +144,7 @@ class VecEnvSource:
         return observations, self._masks(self.env.unwrapped.reset_infos)
 
     def step(self, actions: np.ndarray) -> Outcome:
-        observations, rewards, dones, infos = self.env.step(actions)
+        observations, rewards, dones, infos = self.env.step(one_by_one(self.action_space, actions))
         truncated, finals, latest = np.zeros(self.num_envs, bool), {}, list(infos)
         for copy in np.flatnonzero(dones).tolist():
             info, latest[copy] = infos[copy], self.env.unwrapped.reset_infos[copy]

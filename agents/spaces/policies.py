@@ -11,6 +11,7 @@ import numpy as np
 
 from protorefine.agents.spaces.actions import ActionCodec, given_masks
 from protorefine.agents.spaces.observations import ObservationCodec
+from protorefine.data.arrays import take
 
 if TYPE_CHECKING:
     from protorefine.learner.memory import Memory
@@ -62,7 +63,7 @@ class Predictor:
             after = memory.state_after(rows, flat)
             self._watch(after, memory, state is None and episode_start is None)
         actions = self._acting.decode(flat)
-        return actions if batched else actions[0], after
+        return actions if batched else take(actions, 0), after
 
     def _watch(self, after: np.ndarray, memory: "Memory", stateless: bool) -> None:
         """A first call has no state either, so only states that nobody has kept count."""

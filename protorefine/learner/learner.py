@@ -20,7 +20,7 @@ from protorefine.learner.report import FitReport
 from protorefine.learner.selection import first_kind, fixed_kind
 from protorefine.learner.training_data import prepared
 from protorefine.learner.update import State, next_memory, update
-from protorefine.models.actions import Actions, best_allowed
+from protorefine.models.actions import Actions, best_allowed, snapped
 from protorefine.models.goals.relabelling import GoalTask
 
 _NUMERICAL_ERRORS = FloatingPointError, np.linalg.LinAlgError
@@ -150,7 +150,7 @@ class Learner:
         if self.controller:
             return self.controller.act(observations, masks, self.config.settings.lookahead)
         if self.actions.continuous:
-            return np.zeros((len(observations), self.layout.action_dims))
+            return self.actions.applied(np.zeros((len(observations), self.layout.action_dims)))
         return self.actions.grid[best_allowed(np.zeros((len(observations), 1)), masks)]
 
     def explore(
@@ -159,7 +159,7 @@ class Learner:
         """An action for each copy of the environment. `starts` marks episodes' first steps."""
         self._explorer = self._explorer or self._new_explorer()
         wide = self._running.recall(self.memory, observations, starts)
-        return self._explorer.act(wide, masks, self.rng)
+        return snapped(self._explorer.act(wide, masks, self.rng), self.layout.choices)
 
     def set_task(self, task: GoalTask | None) -> None:
         """The goals and the reward function that later samples will come with, if any."""
