@@ -9,6 +9,7 @@ import numpy as np
 from protorefine.data.samples import Layout
 
 MAX_GRID_AXES = 4  # Three levels on more axes would make hundreds of columns.
+_MAX_INTERACTIONS = 32  # With more, the models must find them in the modes and amounts alone.
 _MARGIN = 0.1  # Of the range sampled, so that random actions count as reaching the bounds.
 
 
@@ -32,8 +33,9 @@ class Actions:
             self.grid_encodings = np.sqrt(2) * (np.eye(layout.n_actions) - 1 / layout.n_actions)
             return
         sides, (low, high) = _grid_sides(layout), self.limits
-        self.grid = self.grid_encodings = (high + low) / 2 + (high - low) / 2 * sides
+        self.grid = (high + low) / 2 + (high - low) / 2 * sides
         self.grid[:, : self.scores] = sides[:, : self.scores]
+        self.grid_encodings = self.encode(self.grid)
 
     def __len__(self) -> int:
         return len(self.grid)
@@ -46,7 +48,9 @@ class Actions:
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
         """Inputs for regression, in which different actions lie about 2 apart."""
-        return actions if self.continuous else self.grid_encodings[self.cells(actions)]
+        if not self.continuous:
+            return self.grid_encodings[self.cells(actions)]
+        return with_interactions(actions, self.scores)
 
     def applied(self, outputs: np.ndarray) -> np.ndarray:
         """(n, k) the continuous actions that an actor's outputs stand for."""
@@ -110,6 +114,17 @@ def snapped(actions: Any, choices: tuple[int, ...]) -> Any:
     modes = [actions[:, columns] for columns in score_columns(choices)]
     won = [scores.argmax(axis=1)[:, None] == xp.arange(scores.shape[1]) for scores in modes]
     return xp.concat([*(2.0 * flags - 1 for flags in won), actions[:, sum(choices) :]], axis=1)
+
+
+def with_interactions(actions: Any, scores: int) -> Any:
+    """Regression inputs in which an amount has an effect of its own under each value of a mode."""
+    if not scores or scores * (actions.shape[1] - scores) > _MAX_INTERACTIONS:
+        return actions
+    taken, amounts = (1 + actions[:, :scores]) / 2, actions[:, scores:]
+    products = (taken[:, :, None] * amounts[:, None]).reshape(
+        len(actions), scores * amounts.shape[1]
+    )
+    return actions.__array_namespace__().concat([2**0.5 * taken, products], axis=1)
 
 
 def sampled_limits(actions: np.ndarray) -> np.ndarray:
