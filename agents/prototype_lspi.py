@@ -269,8 +269,8 @@ class PrototypeLSPI:
         if actions is None:
             if not has_full_grid(self._layout):
                 raise ValueError(
-                    f"With more than {MAX_GRID_AXES} action axes, or as many modes, say which actions "
-                    "to value: q_values(observation, actions=actions)."
+                    f"With more than {MAX_GRID_AXES} action axes, or as many modes, say which "
+                    "actions to value: q_values(observation, actions=actions)."
                 )
             return ObservationFunction(
                 self._observing, partial(inspection.q_values, self._learner)

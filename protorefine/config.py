@@ -123,6 +123,19 @@ class Planner:
 
 
 @dataclass(frozen=True)
+class Modes:
+    """The kernel planner's numbers that differ where actions have modes beside their amounts."""
+
+    # A mode is chosen by the critic, so that must be smooth, and good wherever episodes pass.
+    gradients: Gradients = Gradients(
+        horizon=8, trace_decay=0.9, critic_step=0.5, rollouts=(96, 512), samples_per_rollout=12
+    )
+    ridge: float = 1e-3
+    continued_starts: float = 0.2
+    action_noise: float = 0.2  # It also switches between modes whose scores are near each other.
+
+
+@dataclass(frozen=True)
 class Exploration:
     """Noise and random actions on top of the policy."""
 
@@ -424,6 +437,7 @@ class Config:
     novelty: Novelty = Novelty()
     changes: Changes = Changes()
     goals: Goals = Goals()
+    modes: Modes = Modes()
     offline: Offline = Offline()
     values: Values = Values()
     # In a finite model, a step far from all samples pays the pessimistic value this often.

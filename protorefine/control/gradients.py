@@ -11,7 +11,7 @@ import numpy as np
 from protorefine.config import Planner
 from protorefine.control.policy import Features
 from protorefine.control.rollouts import Rollouts, roll_out
-from protorefine.models.actions import snapped
+from protorefine.models.actions import snapped, with_interactions
 from protorefine.models.network.device import one_core
 from protorefine.models.pessimism import Objective, Simulator
 
@@ -28,7 +28,8 @@ class _Clipped(NamedTuple):
         actions = unclipped.clip(*self.limits)
         # The perturbation comes after the clip, or a saturated action could never come back.
         actions = actions + self.saturated_gradient * _gradient_only(unclipped - actions)
-        return snapped(actions + perturbation, tuple(map(len, self.modes)))
+        choices = tuple(map(len, self.modes))
+        return with_interactions(snapped(actions + perturbation, choices), sum(choices))
 
 
 class _Softmax(NamedTuple):

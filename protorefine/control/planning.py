@@ -15,7 +15,7 @@ from protorefine.control.refinement import extend, refine
 from protorefine.control.rollouts import Starts, visited_states
 from protorefine.data.samples import Samples
 from protorefine.maths.linear.least_squares import regress
-from protorefine.models.actions import best_allowed, snapped
+from protorefine.models.actions import best_allowed
 from protorefine.models.discretised import Discretised
 from protorefine.models.goals.model import GoalModel
 from protorefine.models.pessimism import Objective, Simulator
@@ -43,7 +43,9 @@ def plan_in_model(
     # Start from the previous critic and actor, or from value iteration's if those are better.
     outputs = _initial_outputs(simulator, samples, previous, planner)
     kept = previous if _persists(previous, model, samples, config) else None
-    if informed and model.metric.shape[1] <= planner.value_iteration_dims:
+    # Under a mode that ignores its amount, value iteration leaves noise that no gradient removes.
+    iterable = model.metric.shape[1] <= planner.value_iteration_dims and not model.actions.scores
+    if informed and iterable:
         iterated = _after_value_iteration(simulator, outputs, config, rng)
         early = previous is None or len(samples) < config.handover.test_from
         if early or is_worse(simulator, outputs, iterated, starts, config.handover, rng):
@@ -128,6 +130,8 @@ def _persists(
 def adapted(model: WorldModel, samples: Samples, config: Config) -> Planner:
     """The planner's numbers for this model, this many samples, and actions of this strength."""
     planner, share = config.planner(model.kind), 1.0
+    if model.actions.scores and model.kind == "kernel":
+        planner = replace(planner, **vars(config.modes))
     variance = min(max(planner.anneal_from / len(samples), planner.anneal_to), 1.0)
     decay = planner.trace_decay * variance**planner.trace_annealing
     of_goals = isinstance(model, GoalModel) and model.kind == "kernel"
@@ -216,8 +220,7 @@ def _after_value_iteration(
         low, high = model.action_limits
         drawn = rng.uniform(low, high, (len(start), _DRAWN_ACTIONS, len(low)))
         options = np.hstack([options, start[:, None, 1:].clip(low, high), drawn])
-        options = snapped(np.concatenate(options), model.actions.choices).reshape(options.shape)
-        allowed = ~model.actions.untried(options)
+        allowed = np.ones(options.shape[:2], bool)
     pairs = finite.states.repeat(options.shape[1], axis=0), np.concatenate(options)
     successors = finite.successors(*pairs).pessimistic(
         objective.pessimistic, config.novelty_penalty

@@ -19,7 +19,7 @@ from protorefine.models.pessimism import Simulator
 from protorefine.models.world_model import WorldModel
 
 _METRIC_EVERY = 3  # rounds
-_MAX_PROBED = 1000  # Finite actions are compared at this many states in a round.
+_MAX_PROBED = 1000  # Finite actions and modes are compared at this many states in a round.
 _SETTLED = 0.1  # A round has converged if it moves values by less than this share of their spread.
 
 
@@ -73,9 +73,10 @@ def iterate_policy(
             changes = _ascent(model, outputs[:, 1:], _rows(gradients), shares, pace, config)
             weighted = phi.T * shares.astype(phi.dtype)
             if scores := model.actions.scores:
-                actor = outputs[:, 1:]
-                targets = _scores(mode_values(simulator, features, weights, visited, actor), config)
-                changes[:, :scores] = config.greedy_step * pace * (targets - actor[:, :scores])
+                changes[:, :scores], some = 0, rng.choice(len(phi), _MAX_PROBED, p=shares)
+                given = visited[some], phi[some], gram
+                steps = _score_steps(simulator, features, weights, *given, config)
+                weights[:, 1 : 1 + scores] += config.greedy_step * pace * steps
         weights[:, 1:] += solve_ridge(
             gram, weighted @ changes.astype(phi.dtype), config.actor_ridge
         )
@@ -135,10 +136,22 @@ def _backed_up(
     return advantages(rewards + ahead[..., 0], model.support.unsupported(states), config.soft_clip)
 
 
-def _scores(modes: list[tuple[np.ndarray, np.ndarray]], config: Planner) -> np.ndarray:
-    """(n, scores) each mode's advantages, scaled to within ±1."""
+def _score_steps(
+    simulator: Simulator,
+    features: Features,
+    weights: np.ndarray,
+    states: np.ndarray,
+    phi: np.ndarray,
+    gram: np.ndarray,
+    config: Planner,
+) -> np.ndarray:
+    """(K, scores) from the modes' scores to their advantages, which are scaled to within ±1."""
+    actor, weighted = phi @ weights[:, 1:], phi.T / len(phi)
+    modes = mode_values(simulator, features, weights, states, actor)
     found = [advantages(q_values, untried, config.soft_clip) for q_values, untried in modes]
-    return np.hstack([each / (np.abs(each).max() or 1.0) for each in found])
+    targets = np.hstack([each / (np.abs(each).max() or 1.0) for each in found])
+    changes = (targets - actor[:, : targets.shape[1]]).astype(phi.dtype)
+    return solve_ridge((gram + weighted @ phi) / 2, weighted @ changes, config.actor_ridge)
 
 
 def _ascent(
