@@ -390,6 +390,21 @@ class Offline:
 
 
 @dataclass(frozen=True)
+class Safety:
+    """Leaving a baseline, and widening exploration after a log."""
+
+    standard_errors: float = 2.5  # A plan must beat the baseline by this many before it leads.
+    # Exploration widens by this factor after so many steps on which the model proved right,
+    growth: float = 1.5
+    steps: int = 50
+    least_width: float = 0.02  # to at least this width, so that it can grow from none.
+    first_width: float = 0.1  # Around a baseline with no `max_deviation`, it starts this wide.
+    # The model is right if its error is within this factor of that on its own samples,
+    error_ratio: float = 1.5
+    small_error: float = 0.2  # or below this share of the state's change.
+
+
+@dataclass(frozen=True)
 class Values:
     """The values that users see. None of these numbers changes a policy."""
 
@@ -425,6 +440,7 @@ class Config:
     changes: Changes = Changes()
     goals: Goals = Goals()
     offline: Offline = Offline()
+    safety: Safety = Safety()
     values: Values = Values()
     # In a finite model, a step far from all samples pays the pessimistic value this often.
     novelty_penalty: float = 0.015
