@@ -14,7 +14,8 @@ _FIELDS = [field.name for field in fields(Samples)]
 class ReplayBuffer:
     """Each sample keeps its step number, so a position in time stays valid after thinning.
 
-    The arrays double as they fill. Rows that were handed out are never written again.
+    The arrays double as they fill. Rows that were handed out are never written again, except by
+    `mask_latest`.
     """
 
     def __init__(self, layout: Layout) -> None:
@@ -79,24 +80,36 @@ class ReplayBuffer:
         return self.samples[self.row(step) :]
 
     def add(
-        self, samples: Samples, offline: bool = False, previous: np.ndarray | None = None
+        self, samples: Samples, offline: np.ndarray | bool = False, previous: np.ndarray | None = None
     ) -> None:
         """Without `previous`, a sample follows the one among these that led to its observation."""
         if previous is None:
             previous = np.where((rows := preceding(samples)) < 0, -1, self.added + rows)
         start, end = self._size, self._size + len(samples)
         if end > (capacity := len(self._arrays["steps"])):
-            capacity = max(end, 2 * capacity)
-            self._arrays = {name: _grown(array, capacity) for name, array in self._arrays.items()}
-        width = max(samples.masks.shape[1], samples.next_masks.shape[1])
-        if width > self._arrays["masks"].shape[1]:
-            self._arrays |= {name: np.ones((capacity, width), bool) for name in _FIELDS[-2:]}
+            self.reserve(max(end, 2 * capacity))
+        self._widen_masks(max(samples.masks.shape[1], samples.next_masks.shape[1]))
         for name in _FIELDS:
             if (values := getattr(samples, name)).size:  # A missing mask stays all True.
                 self._arrays[name][start:end] = values
         self._arrays["steps"][start:end] = range(self.added, self.added + len(samples))
         self._arrays["offline"][start:end], self._arrays["previous"][start:end] = offline, previous
         self._size, self.added = end, self.added + len(samples)
+
+    def reserve(self, capacity: int) -> None:
+        """Make room for this many samples in all, so that adding them copies no earlier ones."""
+        if capacity > len(self._arrays["steps"]):
+            self._arrays = {name: _grown(array, capacity) for name, array in self._arrays.items()}
+
+    def catch_up(self, other: "ReplayBuffer") -> None:
+        """Add the samples that `other` has had since this buffer was taken from it."""
+        later = other.taken(slice(other.row(self.added), None))
+        self.add(later.samples, later.offline, later.previous)
+
+    def mask_latest(self, next_masks: np.ndarray) -> None:
+        """Give the latest sample its (1, A) next masks, which came too late for `add`."""
+        self._widen_masks(next_masks.shape[1])
+        self._arrays["next_masks"][self._size - 1] = next_masks[0]
 
     def taken(self, rows: np.ndarray | slice) -> Self:
         """Another buffer with only these rows."""
@@ -107,6 +120,11 @@ class ReplayBuffer:
         """Another buffer, with other values in the same rows."""
         marks = self.steps, self.offline, self.previous
         return self.of(layout or self.layout, samples, *marks, self.added)
+
+    def _widen_masks(self, width: int) -> None:
+        if width > self._arrays["masks"].shape[1]:
+            shape = len(self._arrays["steps"]), width
+            self._arrays = self._arrays | {name: np.ones(shape, bool) for name in _FIELDS[-2:]}
 
 
 def least_crowded(

@@ -12,7 +12,7 @@ from protorefine.learner.fit import Controller, Fit
 from protorefine.models.actions import Actions, best_allowed
 from protorefine.models.successors import Successors
 
-_EPSILON = 0.05  # The share of random actions for a policy that has no explorer of its own.
+EPSILON = 0.05  # The share of random actions for a policy that has no explorer of its own.
 _RELABELLED = 2000  # With goals, the range of the rewards is learned from this many samples.
 
 
@@ -26,8 +26,13 @@ class Explorer(Protocol):
         """What came of them."""
 
 
-def explorer_for(fit: Fit, layout: Layout, samples: Samples, n_steps: int) -> Explorer:
-    """`samples` are those with the present rewards, which have held for `n_steps`."""
+def explorer_for(
+    fit: Fit, layout: Layout, samples: Samples, n_steps: int, careful: bool = False
+) -> Explorer:
+    """`samples` are those with the present rewards, which have held for `n_steps`.
+
+    On continuous states, a `careful` explorer never heads for states that are far from them.
+    """
     config = fit.config
     if fit.kind == "counts":
         return CountExplorer(layout, samples, np.append(fit.policy.value_weights, 0), config)
@@ -37,8 +42,8 @@ def explorer_for(fit: Fit, layout: Layout, samples: Samples, n_steps: int) -> Ex
     if fit.kind == "network" and n_steps < config.network.schedule.first_fit:
         return EpsilonGreedy(fit.policy.actions, None)
     unrewarded = config.novelty.seek_first_reward and samples.uninformative(layout)
-    if fit.kind == "network" and not unrewarded:
-        return NoisyExplorer(fit, config.network.exploration)
+    if careful or (fit.kind == "network" and not unrewarded):
+        return NoisyExplorer(fit, getattr(config, fit.kind).exploration)
     return NoveltyExplorer(fit, samples, n_steps, unrewarded)
 
 
@@ -65,7 +70,7 @@ class EpsilonGreedy:
         drawn = random_actions(self._actions, len(observations), masks, rng)
         if self._controller is None:
             return drawn
-        at_random = rng.random((len(drawn), 1)) < _EPSILON
+        at_random = rng.random((len(drawn), 1)) < EPSILON
         return np.where(at_random, drawn, self._controller.act(observations, masks, None))
 
 
@@ -166,7 +171,7 @@ class NoveltyExplorer(NoisyExplorer):
             return super()._planned(observations, masks, rng)
         model = self._fit.discretised.model
         successors = self._optimistic(model.normaliser(observations))
-        q_values = successors.backup(self._values, self._gamma).reshape(len(observations), -1)
+        q_values = successors.backup(self.values, self._gamma).reshape(len(observations), -1)
         return model.actions.grid[best_allowed(q_values, masks)]
 
     def _optimistic(self, states: np.ndarray) -> Successors:
@@ -183,7 +188,8 @@ class NoveltyExplorer(NoisyExplorer):
         return found.ending_at(self._optimistic_value, config.bonus * odds / (1 + odds))
 
     @cached_property
-    def _values(self) -> np.ndarray:
+    def values(self) -> np.ndarray:
+        """The optimistic plan's value of each state of the discretised model."""
         finite, policy = self._fit.discretised, self._fit.policy
         values = policy._replace(weights=policy.value_weights).outputs_in(finite.model)(
             finite.states

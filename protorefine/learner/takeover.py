@@ -1,0 +1,60 @@
+"""Whether the samples show that a plan does better than the baseline.
+
+A plan exploits the sampling noise of the model that it was made in, so that model flatters it.
+Before it first leads, it must also win in models of halves of the samples, whose disagreement
+gives the gain's standard error. Afterwards it leads for as long as it wins in the whole model.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from protorefine.control.evaluation import Act
+from protorefine.data.samples import Layout, Samples
+from protorefine.learner.band import Band
+from protorefine.learner.fit import Fit
+from protorefine.learner.fitting import fit_model
+from protorefine.learner.gain import Episodes
+from protorefine.models.world_model import Model
+
+_FEWEST_SAMPLES = 60  # With fewer, a half is too small for a model.
+_BLOCKS = 20  # The samples are halved by this many stretches, since neighbouring steps are alike.
+
+
+def shows_gain(
+    fit: Fit, band: Band, layout: Layout, samples: Samples, rng: np.random.Generator
+) -> bool:
+    """The layout and the samples are those that the fit read, with their windows."""
+    if len(samples) < _FEWEST_SAMPLES:
+        return False
+    episodes, config = Episodes.of(samples, fit.config.gamma, rng), fit.config
+    acts = [_greedy(fit, replace(band, follows=follows)) for follows in (False, True)]
+
+    def gains(judge: Model) -> np.ndarray:
+        """(n,) from the same states, and with the same random numbers."""
+        seed = int(rng.integers(2**63))
+        return np.subtract(*(episodes.imagined(judge, fit, act, seed) for act in acts))
+
+    whole = gains(fit.model)
+    if not band.follows or whole.mean() <= 0:
+        return bool(whole.mean() > 0)
+    # Networks that went on from the fit's own would remember the samples that are left out.
+    start, splits = (None, 1) if fit.kind == "network" else (fit, 2)
+    blocks = np.arange(len(samples)) * _BLOCKS // len(samples)
+    sides = [rng.permutation(_BLOCKS)[blocks] % 2 for _ in range(splits)]
+    parts = (samples[side == half] for side in sides for half in (0, 1))
+    halves = np.array(
+        [gains(fit_model(fit.kind, layout, part, start, None, config, rng)).mean() for part in parts]
+    )
+    # A half errs from the whole about as much as the whole errs from the truth.
+    error = np.sqrt(np.mean((halves - whole.mean()) ** 2) + whole.var() / len(whole))
+    return bool(halves.mean() > config.safety.standard_errors * error)
+
+
+def _greedy(fit: Fit, band: Band) -> Act:
+    def act(rows: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        if band.follows and masks is None:
+            return band.idle(rows)
+        return band.limited(rows, fit.policy.act(rows, masks), masks)
+
+    return act
