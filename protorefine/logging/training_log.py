@@ -97,6 +97,10 @@ class TrainingLog:
                     self._bar.stop()  # Rich answers a closed pipe with SystemExit
 
     @property
+    def shows_numbers(self) -> bool:
+        return bool(self._sb3 or self._logger.dir is not None or self._logger.verbose)
+
+    @property
     def shows_models(self) -> bool:
         if self._sb3:
             wanted = self._sb3.TensorBoardOutputFormat
@@ -132,7 +136,9 @@ class TrainingLog:
         final: bool = False,
         kind: str | None = None,
         diagnose: Callable[[], Sequence[str]] | None = None,
+        hurried: bool = False,
     ) -> None:
+        """For a `hurried` loop, pictures and the diagnosis wait until the end."""
         if kind is not None:
             self._logger.record("model/kind", MODEL_KINDS.index(kind))
         for name, value in report.items():
@@ -143,13 +149,13 @@ class TrainingLog:
             with self._guard("the model"):
                 self._record_model(view)
             self._undrawn, self._kind, self._diagnose = view, kind, diagnose
-            if final or self._step >= self._picture_step:
+            if final or (self._step >= self._picture_step and not hurried):
                 self._draw()
         self._due = True
 
     def held_out(self, score: Callable[[], Mapping[str, float | None]]) -> None:
         """Record a fit's scores on later samples, computed only if there is an output for them."""
-        if self._sb3 or self._logger.dir is not None or self._logger.verbose:
+        if self.shows_numbers:
             with self._guard("the held-out scores"):
                 for name, value in score().items():
                     if value is not None:
