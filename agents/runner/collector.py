@@ -11,9 +11,13 @@ import numpy as np
 from protorefine.agents.runner.layers import Fingerprint, wrappers
 from protorefine.agents.runner.sources import Outcome, Source
 from protorefine.agents.spaces.actions import ActionCodec
+from protorefine.agents.spaces.codec import Decision
 from protorefine.agents.spaces.observations import LARGEST, LEARNABLE, ObservationCodec
 from protorefine.commands import command_line
+from protorefine.data.arrays import take
 from protorefine.data.samples import Samples
+
+APPLIED = "applied_action"  # the key in `info`
 
 
 def make_env(env_id: str, **kwargs: Any) -> gym.Env:
@@ -56,6 +60,32 @@ def warn_of_drift(source: Source) -> None:
         )
 
 
+def applied_flat(
+    acting: ActionCodec, action: Any, decision: Decision | None, copy: int
+) -> np.ndarray:
+    """(1, k) for one action. If it is the one decided on, this is free of its type's rounding."""
+    values = acting.parts.flatten([action])
+    if decision and (values == acting.parts.flatten([take(decision.actions, copy)])).all():
+        return decision.flat[copy : copy + 1]
+    return acting.encode(values)
+
+
+def permitting(masks: np.ndarray | None, applied: np.ndarray) -> np.ndarray | None:
+    """An operator may take an action that was masked, which shows that it could be taken."""
+    return None if masks is None else masks | (np.arange(masks.shape[1]) == applied)
+
+
+def paired_masks(
+    masks: np.ndarray | None, next_masks: np.ndarray | None, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `count` samples hold them: both, or neither."""
+    if masks is None:
+        if next_masks is None:
+            return (unmasked := np.zeros((count, 0), bool)), unmasked
+        return np.ones_like(next_masks), next_masks
+    return masks, np.ones_like(masks) if next_masks is None else next_masks
+
+
 class Episode(NamedTuple):
     reward: float
     length: int
@@ -65,7 +95,7 @@ class Episode(NamedTuple):
 class Step(NamedTuple):
     rows: Samples  # one for each copy
     episodes: dict[int, Episode]  # that have just ended, by copy
-    actions: np.ndarray  # as the environment got them
+    actions: Any  # as the environment got them
     outcome: Outcome
 
     @property
@@ -95,7 +125,6 @@ class Collector:
         self.running = self.was_reset = False
         self._left: Fingerprint | None = None
         self._one_each = np.ones(source.num_envs, int)
-        self._unmasked = np.zeros((source.num_envs, 0), bool)
 
     def reset(self, seed: int | None) -> None:
         self.running = False
@@ -144,11 +173,12 @@ class Collector:
             self._check(self.observations, self.masks, f"the reset before step {steps_taken + 1}")
             self.running, self._unchecked = True, False
 
-    def step(self, flat_actions: np.ndarray, steps_taken: int) -> Step:
-        self.running = False
-        actions = self._acting.decode(flat_actions)
-        outcome = self.source.step(actions)
+    def step(self, decision: Decision, steps_taken: int) -> Step:
+        self.running, parts = False, self._acting.parts
+        # A limiter may write into the actions that it is given.
+        outcome = self.source.step(parts.assemble(parts.flatten(decision.actions)))
         when = f"step {steps_taken + 1}"
+        applied = self._applied(decision, outcome.infos, when)
         rewards = self._rewards(outcome.rewards, when)
         terminated = np.array(outcome.terminated, bool, ndmin=1)
         truncated = np.array(outcome.truncated, bool, ndmin=1)
@@ -162,19 +192,19 @@ class Collector:
         self._check(reached, reached_masks, when)
         rows = Samples(
             self.observations,
-            np.asarray(flat_actions, float),
+            applied,
             rewards,
             reached,
             terminated,
             truncated,
             self.starts,
-            *self._paired(self.masks, reached_masks),
+            *paired_masks(permitting(self.masks, applied), reached_masks, len(applied)),
         )
         self._returns += rewards
         self._lengths += self._one_each if outcome.stepped is None else outcome.stepped
         episodes = self._close_episodes(ended, outcome.infos) if any_ended else {}
         self.observations, self.masks, self.running = observations, masks, True
-        return Step(rows, episodes, actions, outcome)
+        return Step(rows, episodes, decision.actions, outcome)
 
     def _flat(self, observations: Any) -> np.ndarray:
         rows = self._observing.flatten(observations)[0]
@@ -184,6 +214,18 @@ class Collector:
                 f"observation space, {self._observing.space}."
             )
         return rows
+
+    def _applied(self, decision: Decision, infos: list[dict], when: str) -> np.ndarray:
+        """The flat actions, with those that a limiter or an operator has changed."""
+        flat = np.array(decision.flat, float)
+        for copy, info in enumerate(infos):
+            if (action := info.get(APPLIED)) is not None:
+                try:
+                    flat[copy] = applied_flat(self._acting, action, decision, copy)
+                except (TypeError, ValueError) as error:
+                    what = f"info[{APPLIED!r}] = {action!r:.80}, not one of {self._acting.space}"
+                    raise self._bad_value(when, what) from error
+        return flat
 
     def _rewards(self, given: Any, when: str) -> np.ndarray:
         try:
@@ -216,15 +258,6 @@ class Collector:
             # Environments often allow nothing once an episode is over.
             joint[terminated | (ended & ~joint.any(axis=1))] = True
         return reached, joint
-
-    def _paired(
-        self, masks: np.ndarray | None, next_masks: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if masks is None:
-            if next_masks is None:
-                return self._unmasked, self._unmasked
-            return np.ones_like(next_masks), next_masks
-        return masks, np.ones_like(masks) if next_masks is None else next_masks
 
     def _close_episodes(self, ended: np.ndarray, infos: list[dict]) -> dict[int, Episode]:
         episodes = {}

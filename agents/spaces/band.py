@@ -1,72 +1,92 @@
 """`max_deviation` in the user's units. `protorefine/learner/band.py` has the flat form, `Band`."""
 
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from protorefine.agents.spaces.actions import ActionCodec
-from protorefine.agents.spaces.observations import bounds
+from protorefine.agents.spaces.actions import ActionCodec, BoxActions
 from protorefine.learner.band import WHOLE_RANGE, Band
 
-__all__ = ["Band", "band_for", "checked_deviation", "within"]
+__all__ = ["Band", "band_for", "checked_deviation", "deviation_codec", "moved"]
 
 
 def checked_deviation(given: Any, acting: ActionCodec) -> np.ndarray | float | None:
-    """(k,) for a Box, in its own units; a share of the steps for finite actions; or None."""
+    """A limit on each amount, in its own units; a share of the steps for finite actions; or None."""
     if given is None:
         return None
-    if acting.count:
+    if not isinstance(acting, BoxActions):
         if isinstance(given, bool) or not isinstance(given, Real) or not 0 < float(given) <= 1:
             raise ValueError(
                 "With finitely many actions, max_deviation is the share of exploring steps that "
                 f"may differ from the baseline: above 0 and up to 1, not {given!r:.80}."
             )
         return float(given)
-    if not isinstance(space := acting.space, spaces.Box):
-        raise ValueError(f"max_deviation needs a Box or finitely many actions, not {space}.")
+    count = len(acting.amounts)
     try:
-        values = np.asarray(given)
-    except ValueError:
+        keyed = isinstance(given, Mapping)
+        values = acting.parts.flatten([given])[0, acting.amounts] if keyed else np.ravel(given)
+    except (TypeError, ValueError):
         values = np.zeros(0)
-    shaped = values.size == 1 or values.shape in (space.shape, (acting.dimensions,))
-    if not (shaped and values.dtype.kind in "iuf" and (values >= 0).all() and values.any()):
+    numbers = values.size in (1, count) and values.dtype.kind in "iuf"
+    if not (numbers and (values >= 0).all() and values.any()):
         raise ValueError(
             "max_deviation must be a positive number in the action's own units, or one from 0 up "
-            f"for each of its {acting.dimensions} axes, not {given!r:.80}."
+            f"for each of its {count} axes, not {given!r:.80}."
         )
-    low, high = bounds(space)
-    values = np.minimum(values.ravel().astype(float), high - low)
-    if space.dtype.kind != "f" and not (values := np.floor(values)).any():
-        raise ValueError(f"The actions of {space} are whole, so max_deviation must be at least 1.")
-    return values
+    values = np.minimum(values.astype(float), 2 * acting.radius)
+    whole = acting.parts.whole[acting.amounts]
+    if (whole & (values > 0) & (values < 1)).any():
+        raise ValueError(
+            f"The actions of {acting.space} are whole numbers, so max_deviation must be at least 1."
+        )
+    return np.where(whole, np.floor(values), values)
 
 
 def band_for(observed: int, acting: ActionCodec, most: np.ndarray | float | None) -> Band:
-    """`most` is what `checked_deviation` gave."""
-    if acting.count:
+    """`most` is what `checked_deviation` gave. Modes that come with amounts stay the baseline's."""
+    if not isinstance(acting, BoxActions):
         return Band(observed, None)
-    if most is None:
-        return Band(observed, np.full(acting.dimensions, WHOLE_RANGE))
-    low, high = bounds(acting.space)
-    return Band(observed, 2 * most / np.where(high > low, high - low, 1))
+    radius = np.where(acting.radius, acting.radius, 1)
+    of_amounts = np.full(len(radius), WHOLE_RANGE) if most is None else most / radius
+    return Band(observed, np.append(np.zeros(sum(acting.choices)), of_amounts))
 
 
-def within(space: spaces.Box, baseline: np.ndarray, moves: np.ndarray, most: Any) -> np.ndarray:
-    """A batch of actions: the baseline's (n, k), in the space's units, plus `moves`.
+def deviation_codec(acting: BoxActions, band: Band) -> BoxActions:
+    """From a policy's outputs to differences from the baseline's action, in its own units."""
+    assert band.deviation is not None
+    reach = band.deviation * np.append(np.ones(sum(acting.choices)), acting.radius)
+    reach = reach.reshape(acting.space.shape if acting.parts.plain else -1)
+    return BoxActions(spaces.Box(-reach, reach, dtype=np.float64))
 
-    Rounding to the space's type never carries an action further than `most` from the baseline's,
-    whether that is taken as it was given or in that type too.
+
+def moved(
+    acting: BoxActions, baseline: np.ndarray, moves: np.ndarray, most: np.ndarray | None
+) -> np.ndarray:
+    """(n, size) the numbers of the baseline's actions, with `moves` added to their amounts.
+
+    They are exact in the space's types. Rounding never carries one further than `most` from the
+    baseline's, whether that is taken as it was given or in those types too.
     """
-    wanted = np.clip(baseline + moves, space.low.ravel(), space.high.ravel())
-    if space.dtype.kind != "f":
-        return np.rint(wanted).astype(space.dtype).reshape(-1, *space.shape)
-    actions, cast = wanted.astype(space.dtype), baseline.astype(space.dtype)
+    parts, wanted, limits = acting.parts, baseline.copy(), np.zeros(acting.parts.size)
+    limits[acting.amounts] = np.inf if most is None else most
+    wanted[:, acting.amounts] += moves
+    wanted = np.minimum(np.maximum(wanted, parts.low), parts.high)
+    for (_, part), own in zip(parts.arrays, parts.columns, strict=True):
+        wanted[:, own] = _rounded(wanted[:, own], baseline[:, own], limits[own], part.dtype)
+    return wanted
+
+
+def _rounded(wanted: np.ndarray, baseline: np.ndarray, most: np.ndarray, dtype: Any) -> np.ndarray:
+    if dtype.kind != "f":
+        return np.rint(wanted)
+    actions, cast = wanted.astype(dtype), baseline.astype(dtype)
     while True:
         gaps = np.maximum(np.abs(actions - baseline), np.abs(actions.astype(float) - cast))
         if not (beyond := (gaps > most) & (actions != cast)).any():
-            return actions.reshape(-1, *space.shape)
+            return actions
         # Near 0 the type's steps are far finer than those of the baseline's own rounding.
         step = np.spacing(np.maximum(np.abs(actions), np.abs(cast)))
         actions = np.where(beyond, actions + np.clip(cast - actions, -step, step), actions)

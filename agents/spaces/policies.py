@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from protorefine.agents.runner.baseline import Baseline, Episode
 from protorefine.agents.spaces.actions import ActionCodec, given_masks
+from protorefine.agents.spaces.codec import AgentCodec, row_mask
 from protorefine.agents.spaces.observations import ObservationCodec
+from protorefine.data.arrays import take
 
 if TYPE_CHECKING:
     from protorefine.learner.memory import Memory
@@ -23,7 +26,7 @@ _DROPPED = 8  # A warning comes at this many calls in a row without a state.
 class ObservationFunction:
     """A function of flat rows that takes one real observation or a batch, and answers alike."""
 
-    observing: ObservationCodec
+    observing: ObservationCodec | AgentCodec
     function: FlatFunction
 
     def __call__(self, observation: Any) -> Any:
@@ -32,15 +35,23 @@ class ObservationFunction:
         return values if batched else values[0]
 
 
+@dataclass(frozen=True, eq=False)
+class BaselineState:
+    """`predict`'s state where the baseline has one. Each call moves the baseline's on in place."""
+
+    memory: np.ndarray | None
+    episodes: list[Episode]
+
+
 class Predictor:
     """SB3's `predict` for flat policies. It says once if its caller keeps dropping the state."""
 
-    def __init__(self, observing: ObservationCodec, acting: ActionCodec) -> None:
-        self._observing, self._acting, self._warned = observing, acting, False
-        self._unreturned: deque[weakref.ref[np.ndarray]] = deque(maxlen=_DROPPED)
+    def __init__(self, codec: AgentCodec) -> None:
+        self._codec, self._warned = codec, False
+        self._unreturned: deque[weakref.ref[Any]] = deque(maxlen=_DROPPED)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._observing, self._acting)  # Weak references cannot be copied.
+        return type(self), (self._codec,)  # Weak references cannot be copied.
 
     def __call__(
         self,
@@ -50,21 +61,30 @@ class Predictor:
         state: Any,
         episode_start: Any,
         action_masks: Any,
-    ) -> tuple[Any, np.ndarray | None]:
+    ) -> tuple[Any, Any]:
         """The action for one real observation or the actions for a batch, and the next state."""
-        rows, batched = self._observing.encode(observation)
-        count = len(rows)
-        masks = None if action_masks is None else given_masks(self._acting, action_masks, count)
+        codec, stateless = self._codec, state is None and episode_start is None
+        rows, batched = codec.observing.encode(observation)
+        count, episodes, baseline = len(rows), [], None
+        masks = None if action_masks is None else given_masks(codec.acting, action_masks, count)
+        kept, state = (state.episodes, state.memory) if isinstance(state, BaselineState) else (None, state)
         if memory.length:
-            rows = memory.recall(rows, _given_state(memory, state, episode_start, count))
-        flat, after = act(rows, masks), None
-        if memory.length:
-            after = memory.state_after(rows, flat)
-            self._watch(after, memory, state is None and episode_start is None)
-        actions = self._acting.decode(flat)
-        return actions if batched else actions[0], after
+            state = _given_state(memory, state, episode_start, count)
+        if codec.baseline:
+            episodes = _episodes(codec.baseline, kept, _starts(episode_start, count))
+            answers = [each(rows[row], row_mask(masks, row)) for row, each in enumerate(episodes)]
+            baseline = np.reshape(answers, (count, codec.acting.parts.size))
+        seen = codec.seen(rows, baseline)
+        outputs = act(wide := memory.recall(seen.rows, state), masks)
+        after: Any = memory.state_after(wide, outputs) if memory.length else None
+        if any(each.remembers for each in episodes):
+            after = BaselineState(after, episodes)
+        if after is not None:
+            self._watch(after, memory, stateless)
+        actions = codec.decision(seen, outputs).actions
+        return actions if batched else take(actions, 0), after
 
-    def _watch(self, after: np.ndarray, memory: "Memory", stateless: bool) -> None:
+    def _watch(self, after: Any, memory: "Memory", stateless: bool) -> None:
         """A first call has no state either, so only states that nobody has kept count."""
         if not stateless or self._warned:
             self._unreturned.clear()
@@ -72,24 +92,45 @@ class Predictor:
         self._unreturned.append(weakref.ref(after))
         if len(self._unreturned) == _DROPPED and self._unreturned[0]() is None:
             self._warned = True
+            has = f"a memory of {memory.length} step{'s' * (memory.length > 1)}"
+            gain = "allow for what one observation hides, such as a speed or an action under way"
+            if isinstance(after, BaselineState):
+                has, gain = "a baseline that remembers", "keep what that holds, such as an integral"
             warnings.warn(
-                f"This policy has a memory of {memory.length} step{'s' * (memory.length > 1)}, "
-                "but predict is called without its state, so it acts as if each step were an "
-                "episode's first. With the state it can allow for what one observation hides, "
-                "such as a speed or an action under way: action, state = predict(observation, "
-                "state=state), with state=None at each episode's start.",
+                f"This policy has {has}, but predict is called without its state, so it acts as "
+                f"if each step were an episode's first. With the state it can {gain}: action, "
+                "state = predict(observation, state=state), with state=None at each episode's "
+                "start.",
                 stacklevel=4,
             )
 
 
-def _given_state(memory: "Memory", state: Any, episode_start: Any, count: int) -> np.ndarray | None:
-    """The checked state, with zeros for episodes that start. It may be of an earlier fit."""
+def _starts(episode_start: Any, count: int) -> np.ndarray:
+    """(count,) checked."""
     starts = np.asarray(False if episode_start is None else episode_start)
     if starts.dtype.kind not in "biuf" or starts.size not in (1, count):
         raise ValueError(
             f"episode_start must be True or False for each of the {count} observations, not "
             f"{episode_start!r:.80}."
         )
+    return np.broadcast_to(starts.ravel() != 0, count)
+
+
+def _episodes(baseline: Baseline, kept: list[Episode] | None, starts: np.ndarray) -> list[Episode]:
+    if kept is not None and len(kept) != len(starts):
+        raise ValueError(
+            f"state is that of {len(kept)} observations, and {len(starts)} were given. Pass what "
+            "predict last returned for these, or None."
+        )
+    return [
+        baseline.start(alone=len(starts) == 1) if kept is None or start else kept[row]
+        for row, start in enumerate(starts.tolist())
+    ]
+
+
+def _given_state(memory: "Memory", state: Any, episode_start: Any, count: int) -> np.ndarray | None:
+    """The checked state, with zeros for episodes that start. It may be of an earlier fit."""
+    starts = _starts(episode_start, count)
     if state is None:
         return None
     header = len(memory.depths)
@@ -105,7 +146,7 @@ def _given_state(memory: "Memory", state: Any, episode_start: Any, count: int) -
             f"state must be None, or what predict last returned for these {count} observations: "
             f"an array of shape {(count, memory.state_size)}, not {state!r:.80}."
         )
-    return rows * (starts.reshape(-1, 1) == 0)
+    return rows * ~starts[:, None]
 
 
 def flat_policy(policy: Any, observing: ObservationCodec, acting: ActionCodec) -> FlatFunction:

@@ -44,6 +44,7 @@ class Band:
             high=np.append(own.high, own.n_actions - 1 if finite else ones),
             categorical=np.append(own.categorical, np.full(self.width, finite)),
             discrete=own.discrete and finite,
+            choices=(),  # Modes that come with amounts stay the baseline's, by a deviation of 0.
         )
 
     def rows(self, observations: np.ndarray, baseline: np.ndarray) -> np.ndarray:
