@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from protorefine.agents import inspection
-from protorefine.agents.spaces.actions import ActionCodec
-from protorefine.agents.spaces.observations import ObservationCodec
+from protorefine.agents.spaces.band import Band
+from protorefine.agents.spaces.codec import AgentCodec
 from protorefine.agents.spaces.policies import ObservationFunction, Predictor
 from protorefine.files import PathLike
 
@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 class LinearPolicy:
     """A policy that is linear in prototype features. Later learning leaves it as it is."""
 
-    def __init__(self, fit: "Fit", observing: ObservationCodec, acting: ActionCodec) -> None:
-        self._linear, self._observing, self._acting = fit.policy, observing, acting
+    def __init__(self, fit: "Fit", codec: AgentCodec, band: Band | None = None) -> None:
+        self._linear, self._codec, self._band = fit.policy, codec, band
+        self._observing, self._acting = codec.observing, codec.acting
         self._fit = fit  # Its model evaluates the policy when the values are first read.
-        self._memory, self._predictor = fit.memory, Predictor(observing, acting)
+        self._memory, self._predictor = fit.memory, Predictor(codec)
 
     @property
     def memory_length(self) -> int:
@@ -32,13 +33,13 @@ class LinearPolicy:
     def features(self, observation: Any) -> np.ndarray:
         """(K,) or (batch, K). The last ones are those of `prototypes`, layer by layer."""
         features = partial(inspection.features, self._fit, self._memory)
-        return ObservationFunction(self._observing, features)(observation)
+        return ObservationFunction(self._codec, features)(observation)
 
     @property
     def prototypes(self) -> list[Any]:
         """For each layer, its prototypes as a batch of observations."""
         own = self._memory.own
-        return [self._observing.decode(own(layer).copy()) for layer in self._linear.prototypes]
+        return [self._codec.decode(own(layer).copy()) for layer in self._linear.prototypes]
 
     @property
     def value_weights(self) -> np.ndarray:
@@ -48,8 +49,12 @@ class LinearPolicy:
     @property
     def action_weights(self) -> np.ndarray:
         """(K, n): `features @ action_weights` is the flat Box action before it is clipped to the
-        range sampled, or else the value of each finite action: -3.4e38 if it is unknown."""
-        return self._acting.own_units(self._fit.action_weights.copy(), self._linear.constant)
+        range sampled, or else the value of each finite action: -3.4e38 if it is unknown.
+        Beside a baseline, a Box's are those of the deviation, and 0 while it follows that."""
+        weights = self._fit.action_weights.copy()
+        if self._band and self._band.follows and self._acting.dimensions:
+            weights[:] = 0
+        return self._codec.outputs.own_units(weights, self._linear.constant)
 
     def predict(
         self,
@@ -60,12 +65,18 @@ class LinearPolicy:
         action_masks: Any = None,
     ) -> tuple[Any, Any]:
         """As the agent's `predict` with `lookahead=0`."""
-        act = self._linear.act
+        act = self._act
         return self._predictor(act, self._memory, observation, state, episode_start, action_masks)
 
-    def _reads(self, memory: "Memory") -> bool:
-        """Whether that memory's windows are those that this policy reads."""
-        return np.array_equal(self._memory.depths, memory.depths)
+    def _act(self, wide: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        outputs = self._linear.act(wide, masks)
+        return self._band.limited(wide, outputs, masks) if self._band else outputs
+
+    def _reads(self, memory: "Memory", codec: AgentCodec) -> bool:
+        """Whether an agent's rows hold more than observations, and are those that this reads."""
+        if not np.array_equal(self._memory.depths, memory.depths):
+            return False
+        return self._codec is codec if self._band or codec.band else bool(memory.length)
 
     def export(self, path: PathLike, *, action_masks: bool = False) -> None:
         """Write a file that gives `predict`'s actions without this package.

@@ -1,4 +1,4 @@
-"""The loop of learning: act, observe, refit, report. `learn` and the user's own loop both run it."""
+"""Act, observe, refit and report: the steps of both `learn` and the user's own loop."""
 
 import warnings
 from dataclasses import asdict
@@ -54,10 +54,14 @@ class TrainingLoop:
         self._warned = False
 
     def act(
-        self, observations: np.ndarray, masks: np.ndarray | None, starts: np.ndarray
+        self,
+        observations: np.ndarray,
+        masks: np.ndarray | None,
+        starts: np.ndarray,
+        resetting: np.ndarray | None = None,
     ) -> Decision:
         """An exploring action for each copy's flat observation."""
-        seen = self._pilot.seen(observations, masks)
+        seen = self._pilot.seen(observations, masks, resetting)
         return self._codec.decision(seen, self._learner.explore(seen.rows, masks, starts))
 
     def observe(self, own: Samples, stepped: np.ndarray, episodes: dict[int, Episode]) -> None:
@@ -68,7 +72,7 @@ class TrainingLoop:
             if len(samples):
                 self._learner.add(samples, stepped=stepped, thin=self._background is None)
             agent.num_timesteps += len(stepped)
-            for copy in (*episodes, *np.flatnonzero(~stepped).tolist()):
+            for copy in episodes:
                 self._pilot.end(copy)
         self._log.step(agent.num_timesteps)
         if episodes:
@@ -143,7 +147,12 @@ class TrainingLoop:
             for copy in np.flatnonzero(collector.starts).tolist():
                 self._pilot.end(copy)
         if trial is None:
-            decision = self.act(collector.observations, collector.masks, collector.starts)
+            decision = self.act(
+                collector.observations,
+                collector.masks,
+                collector.starts,
+                collector.source.resetting,
+            )
         else:
             decision = Decision(self._codec.acting.decode(trial), trial)
         step = collector.step(decision, steps_taken)

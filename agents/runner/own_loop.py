@@ -73,7 +73,9 @@ class OwnLoop:
         masks = permitting(acted.masks if acted else None, flat)
         next_masks = None if terminated[0] else self._masks(next_action_masks)
         flags = terminated, truncated, np.array([not self._length])
-        own = Samples(before, flat, np.array([paid]), after, *flags, *paired_masks(masks, next_masks, 1))
+        own = Samples(
+            before, flat, np.array([paid]), after, *flags, *paired_masks(masks, next_masks, 1)
+        )
         total, length, ended = self._reward + paid, self._length + 1, terminated[0] or truncated[0]
         with loop.gate.installed():
             added = self._learner.buffer.added
@@ -86,6 +88,9 @@ class OwnLoop:
                     self._unmasked = after if next_masks is None and not ended else None
                     self._reserve(not ended)
             loop.keep_up(self._learner.due)
+
+    def end(self) -> None:
+        self._reserve(False)
 
     def note_other_samples(self) -> None:
         """The buffer's latest sample is no longer this loop's."""

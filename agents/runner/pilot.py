@@ -40,15 +40,20 @@ class Pilot:
         self._codec = codec
         self._running: dict[int, _Running] = {}
 
-    def restart(self) -> None:
-        self._running.clear()
+    def seen(
+        self, observations: np.ndarray, masks: np.ndarray | None, resetting: np.ndarray | None
+    ) -> Seen:
+        """The flat observations, one for each copy, on which actions are about to be taken.
 
-    def seen(self, observations: np.ndarray, masks: np.ndarray | None) -> Seen:
-        """The flat observations, one for each copy, on which actions are about to be taken."""
+        A copy that is only `resetting` ignores its action, so the baseline is not asked for one.
+        """
         if self._codec.baseline is None:
             return Seen(observations, None)
         actions = []
         for copy, observation in enumerate(observations):
+            if resetting is not None and resetting[copy]:
+                actions.append(self._codec.acting.parts.low)
+                continue
             running = self._of(copy)
             ask = running.answer if running.acted_on else running.recall
             actions.append(ask(observation, row_mask(masks, copy)))

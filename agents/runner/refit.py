@@ -40,7 +40,7 @@ def refit(learner: "Learner", wanted: Wanted, guard: Guard) -> Refitted:
                 scores = held_out_scores(old, unseen, learner.config.gamma) if unseen else {}
         report = learner.update()
     fit = learner.state.fit if report and wanted.view else None
-    return Refitted(report, scores, fit and _view(learner, fit, wanted.labels))
+    return Refitted(report, scores, _view(learner, fit, wanted.labels) if fit else None)
 
 
 def _view(learner: "Learner", fit: "Fit", labels: Sequence[str]) -> ModelView:

@@ -11,6 +11,8 @@ from gymnasium.vector.utils import iterate
 
 from protorefine.agents.runner.layers import wrappers
 from protorefine.agents.runner.masks import MaskReader
+from protorefine.agents.spaces.parts import one_by_one
+from protorefine.data.arrays import take
 
 Info = dict[str, Any]
 
@@ -31,6 +33,7 @@ class Outcome(NamedTuple):
 
 class SingleSource:
     num_envs = 1
+    resetting = None  # (copies,) True for those whose next step will only reset them
 
     def __init__(self, env: gym.Env, use_masks: bool) -> None:
         self.env = env
@@ -42,7 +45,7 @@ class SingleSource:
         return observation, [self._read_mask(info)]
 
     def step(self, actions: np.ndarray) -> Outcome:
-        observation, reward, terminated, truncated, info = self.env.step(actions[0])
+        observation, reward, terminated, truncated, info = self.env.step(take(actions, 0))
         masks, finals = [None if terminated else self._read_mask(info)], {}
         if terminated or truncated:
             # The reset may write into the same array and dict.
@@ -94,6 +97,10 @@ class GymnasiumVectorSource:
                 finals[copy], masks[copy] = (lasts[copy], masks[copy]), fresh[copy]
         return Outcome(observations, masks, rewards, terminated, truncated, infos, finals, stepped)
 
+    @property
+    def resetting(self) -> np.ndarray:
+        return self._ended
+
     def ask_copies(self, name: str) -> list[Any]:
         return list(self._base.call(name)) if self._copies_have(name) else []
 
@@ -130,6 +137,8 @@ class GymnasiumVectorSource:
 
 
 class VecEnvSource:
+    resetting = None
+
     def __init__(self, env: Any, use_masks: bool) -> None:
         self.env, self.num_envs, self._use_masks = env, env.num_envs, use_masks
         self.observation_space, self.action_space = env.observation_space, env.action_space
@@ -142,7 +151,7 @@ class VecEnvSource:
         return observations, self._masks(self.env.unwrapped.reset_infos)
 
     def step(self, actions: np.ndarray) -> Outcome:
-        observations, rewards, dones, infos = self.env.step(actions)
+        observations, rewards, dones, infos = self.env.step(one_by_one(self.action_space, actions))
         truncated, finals, latest = np.zeros(self.num_envs, bool), {}, list(infos)
         for copy in np.flatnonzero(dones).tolist():
             info, latest[copy] = infos[copy], self.env.unwrapped.reset_infos[copy]

@@ -14,7 +14,7 @@ __all__ = ["Band", "band_for", "checked_deviation", "deviation_codec", "moved"]
 
 
 def checked_deviation(given: Any, acting: ActionCodec) -> np.ndarray | float | None:
-    """A limit on each amount, in its own units; a share of the steps for finite actions; or None."""
+    """A limit on each amount in its own units or, for finite actions, a share of the steps."""
     if given is None:
         return None
     if not isinstance(acting, BoxActions):

@@ -1,4 +1,4 @@
-"""The user's observations and actions as the learner's rows and outputs, with or without a baseline."""
+"""The user's observations and actions as the learner's rows and outputs, baseline included."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -67,7 +67,9 @@ class Predictor:
         rows, batched = codec.observing.encode(observation)
         count, episodes, baseline = len(rows), [], None
         masks = None if action_masks is None else given_masks(codec.acting, action_masks, count)
-        kept, state = (state.episodes, state.memory) if isinstance(state, BaselineState) else (None, state)
+        kept, state = (
+            (state.episodes, state.memory) if isinstance(state, BaselineState) else (None, state)
+        )
         if memory.length:
             state = _given_state(memory, state, episode_start, count)
         if codec.baseline:

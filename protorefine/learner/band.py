@@ -35,6 +35,10 @@ class Band:
         """The values of b."""
         return 1 if self.deviation is None else len(self.deviation)
 
+    def same_as(self, other: "Band | None") -> bool:
+        """Whether outputs mean the same in both."""
+        return other is not None and bool(np.all(self.deviation == other.deviation))
+
     def layout(self, own: Layout) -> Layout:
         """The learner's layout, given that of the user's spaces."""
         finite, ones = self.deviation is None, np.ones(self.width)

@@ -80,7 +80,10 @@ class ReplayBuffer:
         return self.samples[self.row(step) :]
 
     def add(
-        self, samples: Samples, offline: np.ndarray | bool = False, previous: np.ndarray | None = None
+        self,
+        samples: Samples,
+        offline: np.ndarray | bool = False,
+        previous: np.ndarray | None = None,
     ) -> None:
         """Without `previous`, a sample follows the one among these that led to its observation."""
         if previous is None:

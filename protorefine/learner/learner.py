@@ -26,7 +26,7 @@ from protorefine.learner.selection import first_kind, fixed_kind
 from protorefine.learner.takeover import shows_gain
 from protorefine.learner.training_data import prepared
 from protorefine.learner.update import State, next_memory, update
-from protorefine.models.actions import Actions, best_allowed
+from protorefine.models.actions import Actions, best_allowed, snapped
 from protorefine.models.goals.relabelling import GoalTask
 
 _NUMERICAL_ERRORS = FloatingPointError, np.linalg.LinAlgError
@@ -203,6 +203,7 @@ class Learner:
             if caution.factor != 1 or caution.narrow:
                 greedy = self.act(wide, masks)
                 tried = caution.restrained(tried, greedy, self.actions, masks, self.rng)
+        tried = snapped(tried, self.layout.choices)
         return caution.in_band(self.band, wide, tried, masks) if self.band else tried
 
     def prepare(self) -> None:
@@ -230,7 +231,11 @@ class Learner:
         self.caution.forget_steps()
         self._explorer, self._usual = explorer, other._usual
         vars(self).update(
-            buffer=buffer, state=other.state, band=other.band, report=other.report, loaded=other.loaded
+            buffer=buffer,
+            state=other.state,
+            band=other.band,
+            report=other.report,
+            loaded=other.loaded,
         )
 
     def set_task(self, task: GoalTask | None) -> None:
@@ -266,7 +271,14 @@ class Learner:
         news += [new for new in updated.regimes.messages if new not in state.regimes.messages]
         # One call sets them all, so that neither Ctrl-C nor a `snapshot` can come between them.
         vars(self).update(
-            state=updated, buffer=buffer, config=config, report=report, band=band, loaded=None, _explorer=None, goal_problem=problem
+            state=updated,
+            buffer=buffer,
+            config=config,
+            report=report,
+            band=band,
+            loaded=None,
+            _explorer=None,
+            goal_problem=problem,
         )
         for message in news:
             warnings.warn(message, stacklevel=4)
@@ -298,7 +310,7 @@ class Learner:
         if self.controller:
             return self.controller.act(observations, masks, self.config.settings.lookahead)
         if self.actions.continuous:
-            return np.zeros((len(observations), self.layout.action_dims))
+            return self.actions.applied(np.zeros((len(observations), self.layout.action_dims)))
         return self.actions.grid[best_allowed(np.zeros((len(observations), 1)), masks)]
 
     def _new_explorer(self) -> Explorer:
@@ -317,7 +329,9 @@ class Learner:
 
     def _first_width(self, wide: ReplayBuffer) -> np.ndarray:
         if 2 * wide.offline.sum() > len(wide):
-            return logged_width(self.state.fit, wide.layout, wide.samples[wide.offline], self.config)
+            return logged_width(
+                self.state.fit, wide.layout, wide.samples[wide.offline], self.config
+            )
         deviation = self.band.deviation if self.band else None
         if deviation is None:
             return np.full(max(self.layout.action_dims, 1), np.inf)

@@ -44,7 +44,10 @@ def shows_gain(
     sides = [rng.permutation(_BLOCKS)[blocks] % 2 for _ in range(splits)]
     parts = (samples[side == half] for side in sides for half in (0, 1))
     halves = np.array(
-        [gains(fit_model(fit.kind, layout, part, start, None, config, rng)).mean() for part in parts]
+        [
+            gains(fit_model(fit.kind, layout, part, start, None, config, rng)).mean()
+            for part in parts
+        ]
     )
     # A half errs from the whole about as much as the whole errs from the truth.
     error = np.sqrt(np.mean((halves - whole.mean()) ** 2) + whole.var() / len(whole))
