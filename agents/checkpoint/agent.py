@@ -18,6 +18,7 @@ from protorefine.agents.checkpoint.schema import require_keys
 from protorefine.agents.spaces.json import space_from_json, space_to_json
 from protorefine.config import Config
 from protorefine.data.samples import Layout
+from protorefine.learner.band import Band
 from protorefine.logging.training_log import EPISODE_WINDOW, Episode
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ _PLAIN_FIELDS: dict[str, Any] = {
     "num_timesteps": int,
     "tensorboard_log": str | None,
 }
+# These are written only if they differ from their defaults here. The constructor checks them.
+_OPTIONAL_FIELDS = {"exploration": 1.0, "has_baseline": False, "max_deviation": None}
 _OTHER_FIELDS = ("format", "arrays", "observation_space", "action_space", "settings")
 
 
@@ -52,6 +55,9 @@ class SavedAgent:
     progress: dict[str, Any]  # the learner's part of the record, from format 3 on
     arrays: dict[str, np.ndarray]  # the learner's
     format: int = FORMAT
+    exploration: float = 1.0
+    has_baseline: bool = False
+    max_deviation: list[float] | float | None = None
 
     def write(self, path: PathOrFile) -> None:
         record = {
@@ -62,6 +68,9 @@ class SavedAgent:
             "progress": self.progress,
             **{name: getattr(self, name) for name in _PLAIN_FIELDS},
         }
+        for name, default in _OPTIONAL_FIELDS.items():
+            if getattr(self, name) != default:
+                record[name] = getattr(self, name)
         episodes = np.array(self.episodes, float).reshape(-1, 3)  # None becomes NaN
         write_archive(path, record, {"episodes": episodes, **self.arrays})
 
@@ -76,6 +85,9 @@ class SavedAgent:
             if old := record["format"] < 3:
                 require_keys([x for x in arrays if not x.startswith(_LEARNER)], {"episodes"})
             later = () if old else ("tuning", "progress")
+            optional = {
+                name: record.pop(name) for name in _OPTIONAL_FIELDS if name in record and not old
+            }
             require_keys(record, {*_PLAIN_FIELDS, *_OTHER_FIELDS, *later})
             for name in ("settings", *later):
                 if not isinstance(record[name], dict):
@@ -96,10 +108,11 @@ class SavedAgent:
                 arrays={name.removeprefix(_LEARNER * old): x for name, x in arrays.items()},
                 format=record["format"],
                 **{name: record[name] for name in _PLAIN_FIELDS},
+                **optional,
             )
 
     def options(self) -> dict[str, Any]:
-        """The agent's constructor arguments, apart from its settings."""
+        """The agent's constructor arguments, apart from its settings and its baseline."""
         # A file must not make an agent create folders where there were none.
         known_folder = self.tensorboard_log is not None and os.path.isdir(self.tensorboard_log)
         return {
@@ -107,14 +120,16 @@ class SavedAgent:
             "action_space": self.action_space,
             "seed": self.seed,
             "use_masks": self.use_masks,
+            "exploration": self.exploration,
+            "max_deviation": self.max_deviation,
             "tensorboard_log": self.tensorboard_log if known_folder else None,
         }
 
-    def learner(self, layout: Layout) -> "Learner":
+    def learner(self, layout: Layout, band: Band | None = None) -> "Learner":
         from protorefine.agents.checkpoint import format_3, migration  # These import Numba.
 
         progress, arrays = self.progress, self.arrays
         if self.format < 3:
             migrate = migration.from_format_1 if self.format == 1 else migration.from_format_2
             progress, arrays = migrate(layout, arrays)
-        return format_3.read(layout, self.config, progress, arrays)
+        return format_3.read(layout, self.config, progress, arrays, band)

@@ -6,7 +6,7 @@ it. The model is not: it is a cache, in `model_cache.py`.
 
 import functools
 import math
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ from protorefine.config import Config
 from protorefine.control.plan import Plan
 from protorefine.control.policy import Features, FourierLayer, LinearPolicy, Lookup, PrototypeLayer
 from protorefine.data.samples import Layout, Samples
+from protorefine.learner.band import Band
 from protorefine.learner.buffer import ReplayBuffer
 from protorefine.learner.changes import DIFFERENCES, Regimes
 from protorefine.learner.fit import Fit
@@ -48,6 +49,8 @@ from protorefine.models.pessimism import Objective
 
 _NOT_FINITE = "nan", "inf", "-inf"
 FROM_FORMAT_2 = "policy_from_format_2"  # Present only until such a policy's next fit.
+_FOLLOWS = "follows_baseline"  # Present only with a baseline.
+_WIDTH = "exploration_width"  # Present only with a baseline or a log. No limit is written as 1.
 _COUNTERS = (
     "samples_added",
     "fitted_at",
@@ -199,6 +202,10 @@ def write(learner: Learner) -> tuple[dict[str, Any], Arrays]:
     }
     if fit and fit.shows_planned_weights:
         record[FROM_FORMAT_2] = True
+    if learner.band:
+        record[_FOLLOWS] = learner.band.follows
+    if (width := learner.caution.width) is not None and (learner.band or buffer.offline.any()):
+        record[_WIDTH] = np.minimum(width, 1).tolist()
     samples = [getattr(buffer.samples, field.name) for field in fields(Samples)]
     policy, planning = learner.loaded, None
     if fit:
@@ -213,8 +220,11 @@ def write(learner: Learner) -> tuple[dict[str, Any], Arrays]:
     }
 
 
-def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays) -> Learner:
-    require_keys(record.keys() - {FROM_FORMAT_2}, (*_COUNTERS, *_OTHERS))
+def read(
+    layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays, band: Band | None = None
+) -> Learner:
+    expected = *_COUNTERS, *_OTHERS, *([_FOLLOWS] if band else [])
+    require_keys(record.keys() - {FROM_FORMAT_2, _WIDTH}, expected)
     for name in _COUNTERS:
         if type(record[name]) is not int or record[name] < 0:
             raise ValueError(f"its {name} is {record[name]!r:.40}")
@@ -248,6 +258,14 @@ def read(layout: Layout, config: Config, record: dict[str, Any], arrays: Arrays)
     rng.bit_generator.state = record["random_state"]
     learner = Learner(buffer, config, rng)
     learner.report = _report(record["last_fit"])
+    if band:
+        follows = record[_FOLLOWS]
+        require(_FOLLOWS, follows is True or (follows is False and learner.report is not None))
+        learner.band = replace(band, follows=follows)
+    if _WIDTH in record:
+        width = np.array(record[_WIDTH], float)
+        require(_WIDTH, width.shape == (sizes["k"],) and bool((width >= 0).all()))
+        learner.caution.width = np.where(width < 1, width, np.inf)
     regimes = Regimes(
         starts, differs, regime_from, tuple(map(str, record["changes"])), forgotten_at
     )

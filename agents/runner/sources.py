@@ -33,6 +33,7 @@ class Outcome(NamedTuple):
 
 class SingleSource:
     num_envs = 1
+    resetting = None  # (copies,) True for those whose next step will only reset them
 
     def __init__(self, env: gym.Env, use_masks: bool) -> None:
         self.env = env
@@ -96,6 +97,10 @@ class GymnasiumVectorSource:
                 finals[copy], masks[copy] = (lasts[copy], masks[copy]), fresh[copy]
         return Outcome(observations, masks, rewards, terminated, truncated, infos, finals, stepped)
 
+    @property
+    def resetting(self) -> np.ndarray:
+        return self._ended
+
     def ask_copies(self, name: str) -> list[Any]:
         return list(self._base.call(name)) if self._copies_have(name) else []
 
@@ -132,6 +137,8 @@ class GymnasiumVectorSource:
 
 
 class VecEnvSource:
+    resetting = None
+
     def __init__(self, env: Any, use_masks: bool) -> None:
         self.env, self.num_envs, self._use_masks = env, env.num_envs, use_masks
         self.observation_space, self.action_space = env.observation_space, env.action_space
