@@ -1,12 +1,13 @@
 """What the agent shows its user of a policy, on flat observations."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from protorefine.agents.spaces.actions import ActionCodec
+from protorefine.agents.spaces.observations import ObservationCodec
 from protorefine.models.actions import sampled_limits
 
 if TYPE_CHECKING:
@@ -17,14 +18,31 @@ if TYPE_CHECKING:
 _SHOWN = 8  # A message lists at most this many actions.
 
 
+class Coordinate(NamedTuple):
+    """One value of an observation."""
+
+    value: float
+    nearest: float  # its value at the nearest prototype, or NaN before the first fit
+    relevance: float
+
+
 @dataclass(frozen=True)
 class Explanation:
-    """Why the agent acts as it does at one observation."""
+    """Why the agent acts as it does at one observation. It prints as a table of `coordinates`."""
 
     q_values: np.ndarray  # (actions,)
     prototypes: list  # the nearest first, as observations of the environment
     distances: np.ndarray  # Eq. 6, to each of those prototypes
     novelty: float  # 0 on the data, toward 1 far from it
+    coordinates: dict[str, Coordinate] = field(default_factory=dict)  # by their names
+
+    def __str__(self) -> str:
+        ranked = sorted(self.coordinates.items(), key=lambda item: -item[1].relevance)
+        rows = [("", *Coordinate._fields)]
+        rows += [(name, f"{x:.4g}", f"{near:.4g}", f"{r:.2f}") for name, (x, near, r) in ranked]
+        width = max(len(name) for name, *_ in rows)
+        lines = [name.ljust(width) + "".join(c.rjust(12) for c in cells) for name, *cells in rows]
+        return "\n".join([*lines, f"Novelty: {self.novelty:.2f}"])
 
 
 def q_values(
@@ -62,11 +80,13 @@ def policy_value(
     except coverage.NotCovered as refusal:
         gaps = refusal.gaps
     if continuous:
-        low, high = (_shown(acting, pick(actions, axis=0)[None]) for pick in (np.min, np.max))
+        own = acting.values(actions)
+        low, high = (_shown(pick(own, axis=0)[None]) for pick in (np.min, np.max))
         sampled = f"The samples' actions range from {low} to {high}."
     else:
         never = learner.actions.grid[~np.isin(learner.actions.grid, actions)]
-        sampled = f"Never tried in any state: action {_shown(acting, never)}." if len(never) else ""
+        shown = _shown(acting.values(never))
+        sampled = f"Never tried in any state: action {shown}." if len(never) else ""
     worst = int(gaps.sum(axis=1).argmax())
     cause = {
         coverage.UNTRIED: "follows an action unlike any in the samples",
@@ -81,7 +101,20 @@ def policy_value(
     )
 
 
-def explain(learner: "Learner", observation: np.ndarray) -> Explanation:
+def explain(learner: "Learner", observing: ObservationCodec, row: np.ndarray) -> Explanation:
+    """In the user's terms. A row begins with the flat observation."""
+    found, controller, size = _explain(learner, row), learner.controller, observing.size
+    nearest = found.prototypes[0] if found.prototypes else np.full(size, np.nan)
+    relevance = controller.relevance if controller else np.ones(size)
+    numbers = np.column_stack([row[:size], nearest[:size], relevance[:size]]).tolist()
+    return replace(
+        found,
+        prototypes=[observing.decode(each[:size]) for each in found.prototypes],
+        coordinates=dict(zip(observing.labels, map(Coordinate._make, numbers), strict=True)),
+    )
+
+
+def _explain(learner: "Learner", observation: np.ndarray) -> Explanation:
     from protorefine.maths.neighbours import build_index, nearest  # This imports Numba.
 
     values = q_values(learner, observation[None])[0]
@@ -106,9 +139,9 @@ def features(
     return controller.features(memory.recall(observations))
 
 
-def _shown(acting: ActionCodec, actions: np.ndarray) -> str:
-    """The first few of these flat actions, in the environment's units."""
-    own = acting.decode(actions[:_SHOWN]).reshape(len(actions[:_SHOWN]), -1)
+def _shown(actions: np.ndarray) -> str:
+    """The first few of these actions' numbers."""
+    own = actions[:_SHOWN]
     texts = (", ".join(f"{part:.3g}" for part in action) for action in own)
     more = ", ..." if len(actions) > _SHOWN else ""
     return ", ".join(text if own.shape[1] == 1 else f"({text})" for text in texts) + more

@@ -10,8 +10,10 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
 from protorefine.agents.baselines.catalogue import CATALOGUE
+from protorefine.agents.spaces.actions import ActionCodec, action_codec
 from protorefine.agents.spaces.observations import ObservationCodec, bounds
-from protorefine.data.arrays import leaves
+from protorefine.agents.spaces.parts import one_by_one
+from protorefine.data.arrays import leaves, take
 from protorefine.data.spaces import ARRAY_SPACES
 
 MAX_JOINT_ACTIONS = 4096
@@ -26,6 +28,7 @@ class BaselineSpaces:
         if not all(isinstance(leaf, ARRAY_SPACES) for _, leaf in leaves(self._observations)):
             raise ValueError(f"SB3 cannot take the observation space {self._observations}.")
         self._joint: list[Any] | None = None
+        self._mixed: ActionCodec | None = None
         self._action_space = self._choose_action_space(algorithm)
 
     def wrap(self, env: gym.Env) -> gym.Env:
@@ -49,17 +52,27 @@ class BaselineSpaces:
         return [self._real_action(action) for action in batch]
 
     def _real_action(self, action: Any) -> Any:
+        if self._mixed is not None:
+            return take(self._mixed.decode(np.clip(action, -1, 1)[None]), 0)
         if self._joint is None:
             return spaces.unflatten(self._actions, action)
         return self._joint[int(action)]
 
     def _choose_action_space(self, algorithm: str) -> spaces.Space:
         space, entry = self._actions, CATALOGUE[algorithm]
-        if all(isinstance(leaf, spaces.Box) for _, leaf in leaves(space)):
+        boxes = [isinstance(leaf, spaces.Box) for _, leaf in leaves(space)]
+        if any(boxes) and not all(boxes) and (codec := action_codec(space)).count:
+            if entry.actions != "box":
+                self._joint = one_by_one(space, codec.decode(np.arange(codec.count)))
+                return spaces.Discrete(codec.count)
+        elif any(boxes):
             if entry.actions == "discrete":
                 raise ValueError(
                     f"{algorithm.upper()} needs finite actions, not {space}; use sac or ppo."
                 )
+            if not all(boxes):  # A mode is the highest of some scores, as it is for our agent.
+                self._mixed = codec
+                return spaces.Box(-1, 1, (codec.dimensions,))
             box = space if isinstance(space, spaces.Box) else spaces.flatten_space(space)
             if not (isinstance(box, spaces.Box) and box.is_bounded()):
                 raise ValueError(f"SB3 needs bounded actions, not {space}.")
@@ -104,7 +117,7 @@ def _members(space: spaces.Space) -> list[Any]:
     """Every element of a finite space, with the last coordinate changing fastest."""
     for _, part in leaves(space):
         if not isinstance(part, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-            raise ValueError(f"SB3 needs actions that are all finite or all Box; found {part}.")
+            raise ValueError(f"SB3 cannot take actions with the part {part}.")
     low, high = np.hstack([bounds(part) for _, part in leaves(space)]).astype(int)
     if math.prod((high - low + 1).tolist()) > MAX_JOINT_ACTIONS:
         raise ValueError(f"There are more than {MAX_JOINT_ACTIONS} joint actions to list for SB3.")

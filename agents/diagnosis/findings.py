@@ -34,7 +34,7 @@ def findings(
             learner.goal_problem,
             None if goals else constant_reward(samples),  # other goals would have paid
             policy and ending_pays(wide, gamma, counted, successes, fit),
-            hidden_state(learner),
+            hidden_state(learner, labels),
             policy and broken_promise(policy, wide, gamma),
         ]
     return [sentence for sentence in found if sentence]

@@ -1,5 +1,6 @@
 """Detect partial observability where the agent cannot answer it with a memory of its own choice."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from protorefine.data.paths import observation_keys
 from protorefine.data.samples import Samples
 from protorefine.learner.buffer import ReplayBuffer
+from protorefine.learner.memory import Signals
 from protorefine.learner.memory_choice import helpful_depths
 from protorefine.learner.training_data import prepared
 
@@ -15,10 +17,11 @@ if TYPE_CHECKING:
 
 _FEWEST, _MOST = 200, 10_000  # pairs of steps
 _MIN_EXPLAINED = 0.5  # The step before must explain this share of the outcomes' disagreement.
+_LISTED = 5  # names
 _MOST_REWARDS = 20  # with more values than this, no two rewards are expected to be equal
 
 
-def hidden_state(learner: "Learner") -> str | None:
+def hidden_state(learner: "Learner", labels: Sequence[str]) -> str | None:
     fit, config = learner.state.fit, learner.config
     if fit is None or fit.memory.length:
         return None
@@ -27,13 +30,17 @@ def hidden_state(learner: "Learner") -> str | None:
         return _among_counts(buffer.taken(slice(-_MOST, None)))
     if not len(buffer) or (config.settings.memory == "auto" and not fit.goal):
         return None
-    length = helpful_depths(prepared(buffer, None), fit.memory.depths, config.memory).max(initial=0)
-    if not length:
+    depths = helpful_depths(prepared(buffer, None), fit.memory.depths, config.memory)
+    if not (length := depths.max(initial=0)):
         return None
+    columns = np.unique(Signals.of(buffer.layout).columns[depths > 0])
+    helpful = list(dict.fromkeys(labels[c] if c < len(labels) else "the action" for c in columns))
+    listed = ", ".join(helpful[:_LISTED]) + ", ..." * (len(helpful) > _LISTED)
     remedy = f"memory={length}, which gives up learning from other goals"
     return (
         f"The observation hides state: a memory of {length} step{'s' * int(length > 1)} would "
-        f"predict it far better. Give {remedy if fit.goal else 'memory=' + repr('auto')}."
+        f"predict it far better. Give {remedy if fit.goal else 'memory=' + repr('auto')}. "
+        f"It would hold the past of {listed}."
     )
 
 

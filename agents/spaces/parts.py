@@ -12,6 +12,15 @@ from protorefine.agents.spaces.observations import ARRAY_SPACES, bounds, contain
 from protorefine.data.arrays import label, leaves, map_leaves, take
 
 
+class _KeyedBatch(dict):
+    """A batch of Dict actions. An index gives one of them, as SB3's DummyVecEnv expects."""
+
+    def __missing__(self, key: Any) -> Any:
+        if not isinstance(key, int):
+            raise KeyError(key)
+        return take(self, key)
+
+
 class ActionParts:
     """The `size` numbers of an action, in the order of the space's arrays.
 
@@ -51,7 +60,8 @@ class ActionParts:
         def cut(part: Any) -> np.ndarray:
             return values[:, next(columns)].astype(part.dtype).reshape(len(values), *part.shape)
 
-        return map_leaves(cut, self.space)
+        batch = map_leaves(cut, self.space)
+        return _KeyedBatch(batch) if isinstance(batch, dict) else batch
 
     def flatten(self, actions: Any) -> np.ndarray:
         """A batch as (b, size) numbers. A list of actions, or those very rows, is a batch too."""

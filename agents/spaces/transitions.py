@@ -40,6 +40,21 @@ def to_samples(data: Transitions, observing: ObservationCodec, acting: ActionCod
     )
 
 
+def take_names(data: Transitions, observing: ObservationCodec, acting: ActionCodec) -> None:
+    """Give the codec a log's names if it has none, and refuse its own names in another order."""
+    if data.observation_names is None:
+        return
+    names = tuple(data[0].with_spaces(observing.space, acting.space).observation_names or ())
+    if observing.names is None:
+        observing.names = names
+    elif names != observing.names and set(names) == set(observing.names):
+        raise ValueError(
+            f"The log's observations are {list(names)!r:.300}, but the agent takes them in the "
+            f"order {list(observing.names)!r:.300}. Read the log with "
+            "columns={'obs': agent.observation_names}."
+        )
+
+
 def _learnable(observing: ObservationCodec, observations: Any, name: str) -> np.ndarray:
     rows = observing.flatten(observations)[0]
     if fault := observing.fault(rows, learning=True):
@@ -66,4 +81,5 @@ def to_transitions(
         starts=samples.starts,
         observation_space=observing.space,
         action_space=acting.space,
+        observation_names=observing.names,
     )

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import textwrap
 import warnings
 from contextlib import closing
 from pathlib import Path
@@ -68,6 +69,8 @@ def run(args: argparse.Namespace) -> None:
         "Observations": data.observation_space,
         "Actions": data.action_space,
     }
+    if data.observation_names:
+        rows["Names"] = textwrap.shorten(", ".join(data.observation_names), 400, placeholder=" ...")
     inferred = config.env is None and logged.observation_space is None
     if inferred and not args.labels and not (side_by_side(data.observations) % 1).any():
         rows["Observations"] = (

@@ -96,6 +96,18 @@ def _parsed(name: str) -> _Name:
     return _Name("", " ".join(words[is_next:]), is_next)
 
 
+def is_numbered(name: str) -> bool:
+    """Whether a heading, such as `obs` or `state_2`, gives nothing but a role and a position."""
+    parsed = _parsed(name)
+    return parsed.role in VECTORS and not parsed.worded and not UNIT.search(name)
+
+
+def own_part(name: str) -> str:
+    """A heading without its role and its unit: `speed` for `obs_speed (m/s)`."""
+    parsed = _parsed(name)
+    return parsed.part if parsed.role in VECTORS and parsed.part else UNIT.sub("", name)
+
+
 def _is_plain(name: str) -> bool:
     """Whether the name is like `reward` or `action_mask_0`, or is one that is never passed over."""
     vital = _parsed(name).role in ("observations", "next_observations", "actions", "time")

@@ -9,7 +9,10 @@ from protorefine.data.columns import squeezed
 
 
 def label_flags(
-    labels: str | Sequence[str], fields: Mapping[str, Batch], headings: Mapping[str, list[str]]
+    labels: str | Sequence[str],
+    fields: Mapping[str, Batch],
+    headings: Mapping[str, list[str]],
+    observation_names: Sequence[str] | None,
 ) -> dict[str, np.ndarray]:
     """For each field, flags of the values that `labels` name, in the order of `side_by_side`."""
     given = [labels] if isinstance(labels, str) else list(labels)
@@ -23,6 +26,9 @@ def label_flags(
             for index, path in enumerate(paths)
         ]
         names = [{squeezed(name) for name in (*NAMES[field], heading)} for heading in own]
+        if field == "observations" and observation_names:
+            own = list(observation_names)
+            names = [each | {squeezed(name)} for each, name in zip(names, own, strict=True)]
         flags[field] = np.array([bool(wanted & each) for each in names])
         known.update(*names)
         shown += [NAMES[field][0], *own]

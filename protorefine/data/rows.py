@@ -1,7 +1,7 @@
 """A file's rows made into steps, with what it lacks taken from the rows that follow."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -46,6 +46,7 @@ class Log:
         place: How a place in the file is written, such as "line {}".
         numbers: The number of each row's place.
         headings: For a table, the column that each of a field's values stands in.
+        observation_names: What the file calls the observation's values, if it does.
         empty: For a table, by field and column, flags of the rows in which the cell is empty.
         episodes: Named columns whose values change where an episode starts.
         times: Named columns of times, which rise evenly within an episode.
@@ -57,6 +58,7 @@ class Log:
     place: str
     numbers: np.ndarray
     headings: dict[str, list[str]] = field(default_factory=dict)
+    observation_names: Sequence[str] | None = None
     empty: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
     episodes: dict[str, np.ndarray] = field(default_factory=dict)
     times: dict[str, Times] = field(default_factory=dict)

@@ -123,15 +123,24 @@ def infer_observation_space(
 
 
 def infer_action_space(actions: Batch, labels: np.ndarray) -> spaces.Space:
-    """A finite space for `labels` and for a few numbered choices; otherwise the Box spanned."""
-    if labels.any() and not labels.all():
-        raise ValueError("Actions cannot mix labels and quantities. Declare all or none as labels.")
+    """A finite space for `labels` and for a few numbered choices; otherwise the Box spanned.
+
+    Columns of which only some are labels become a Tuple, with a part for each.
+    """
+    flags = _by_part(labels, actions)
 
     def infer(array: np.ndarray) -> spaces.Space:
-        values = array.astype(float)
-        if labels.all():
+        values, labelled = array.astype(float), next(flags)
+        if labelled.all():
             return _declared(values)
-        if _are_choices(values):
+        if labelled.any():
+            if not isinstance(actions, np.ndarray):
+                raise ValueError("Declare all of an action's part as labels, or none of it.")
+            columns = zip(values.reshape(len(values), -1).T, labelled, strict=True)
+            return spaces.Tuple(
+                _declared(column) if is_label else _spanned(column) for column, is_label in columns
+            )
+        if not labels.any() and _are_choices(values):
             whole = values % 1 == 0
             if (~whole).sum() <= max(STRAY_SHARE * whole.size, whole.size > 2):
                 remedy = (
@@ -140,10 +149,14 @@ def infer_action_space(actions: Batch, labels: np.ndarray) -> spaces.Space:
                 )
                 require(whole, array, "actions", remedy)
                 return _labels(*_label_range(values))
-        low, high = np.atleast_1d(values.min(axis=0), values.max(axis=0))
-        return spaces.Box(low, high, dtype=np.float64)
+        return _spanned(values)
 
     return _as_space(map_leaves(infer, actions))
+
+
+def _spanned(values: np.ndarray) -> spaces.Box:
+    low, high = np.atleast_1d(values.min(axis=0), values.max(axis=0))
+    return spaces.Box(low, high, dtype=np.float64)
 
 
 def _by_part(flags: np.ndarray, batch: Batch) -> Iterator[np.ndarray]:

@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from protorefine.data.arrays import (
     Batch,
     RowError,
     checked_fields,
+    leaves,
     require,
     side_by_side,
     take,
@@ -26,6 +28,7 @@ from protorefine.data.arrays import (
 from protorefine.data.columns import Columns, Naming
 from protorefine.data.formats import csv, minari, npz
 from protorefine.data.labels import label_flags
+from protorefine.data.names import checked_names, order_in
 from protorefine.data.rows import Log, PlaceError, in_time_order, steps
 from protorefine.data.spaces import (
     conform,
@@ -58,6 +61,8 @@ class Transitions:
             each step that goes on from no earlier one is taken for a start.
         observation_space: If known, the data is checked against it and takes its form.
         action_space: Likewise.
+        observation_names: A name for each value of an observation, in the space's order or else
+            with a dict's keys sorted. An agent that has no names takes these in `fit`.
     """
 
     def __init__(
@@ -74,6 +79,7 @@ class Transitions:
         starts: Any = None,
         observation_space: Space | None = None,
         action_space: Space | None = None,
+        observation_names: Sequence[str] | None = None,
     ) -> None:
         given = (observations, actions, rewards, next_observations, terminated, truncated)
         masks = (action_masks, next_action_masks)
@@ -94,6 +100,10 @@ class Transitions:
         self.action_masks: np.ndarray | None = fields["action_masks"]
         self.next_action_masks: np.ndarray | None = fields["next_action_masks"]
         self.observation_space, self.action_space = observation_space, action_space
+        width = sum(array[0].size for _, array in leaves(self.observations))
+        self.observation_names = (
+            None if observation_names is None else list(checked_names(observation_names, width))
+        )
         self._starts: np.ndarray | None = fields.get("starts")
         self._source: Source | None = None
         self._headings: dict[str, list[str]] = {}
@@ -113,6 +123,7 @@ class Transitions:
             starts=starts if starts.any() else None,
             observation_space=self.observation_space,
             action_space=self.action_space,
+            observation_names=self.observation_names,
         )
         data._headings = self._headings
         return data
@@ -134,9 +145,10 @@ class Transitions:
         A space that is not given is the data's own or, failing that, is inferred from the values.
         Numbers are then quantities, unless they are `labels`: "obs", "action", a column's name, a
         dict's key or, where values have neither, a position such as "obs_2".
+        Columns that are named after a Dict's keys go to those, and others fill its parts in turn.
         """
         fields = {"observations": self.observations, "actions": self.actions}
-        flags = label_flags(labels, fields, self._headings)
+        flags = label_flags(labels, fields, self._headings, self.observation_names)
         with _naming_lines(self._source):
             if observation_space is None and (observation_space := self.observation_space) is None:
                 observation_space = infer_observation_space(
@@ -150,7 +162,7 @@ class Transitions:
             elif flags["actions"].any():
                 raise ValueError("labels serve to infer a space, and the actions have one.")
             data = type(self)(
-                **self._fields(),
+                **self._ordered_for(observation_space, action_space),
                 starts=self._starts,
                 observation_space=observation_space,
                 action_space=action_space,
@@ -215,7 +227,7 @@ class Transitions:
             fields, rows = steps(log)
         source = (name, log.place, log.numbers[rows])
         with _naming_lines(source), _naming_file(name):
-            data = cls(**fields)
+            data = cls(**fields, observation_names=log.observation_names)
         data._source, data._headings = source, log.headings
         return data, log.warnings
 
@@ -230,7 +242,10 @@ class Transitions:
 
     def write(self, path: PathLike) -> None:
         """Write a .csv or .npz file that `read` takes. A failure leaves an old file whole."""
-        writers = {".csv": csv.write, ".npz": npz.write}
+        writers: dict[str, Callable[[Any, Any], None]] = {
+            ".csv": csv.write,
+            ".npz": partial(npz.write, names=self.observation_names),
+        }
         if (suffix := Path(path).suffix.lower()) not in writers:
             raise ValueError(f"Cannot write '{os.fspath(path)}': end its name in .csv or .npz.")
         fields = self._fields()
@@ -279,6 +294,20 @@ class Transitions:
         """The fields that the data has, apart from `starts`."""
         fields = {name: getattr(self, name) for name in FIELDS if name != "starts"}
         return {name: value for name, value in fields.items() if value is not None}
+
+    def _ordered_for(self, observation_space: Space, action_space: Space) -> dict[str, Any]:
+        """The fields and the observation's names, with their values in the order of the spaces."""
+        fields, names = self._fields(), self.observation_names
+        headings = self._headings.get("observations", names)
+        observed = order_in(observation_space, self.observations, headings)
+        acted = order_in(action_space, self.actions, self._headings.get("actions"))
+        orders = {"observations": observed, "next_observations": observed, "actions": acted}
+        for field, order in orders.items():
+            if order and isinstance(fields[field], np.ndarray):
+                fields[field] = fields[field].reshape(len(self), -1)[:, order]
+        if names and observed:
+            names = [names[index] for index in observed]
+        return fields | {"observation_names": names}
 
     def _unpreceded(self) -> np.ndarray:
         """(n,) flags of the steps that go on from no earlier step."""

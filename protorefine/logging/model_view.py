@@ -26,7 +26,7 @@ class ModelView:
 
     observations: np.ndarray  # (S, d)
     values: np.ndarray  # (S,)
-    policy: np.ndarray  # (S,) each action's index, or its first axis
+    policy: np.ndarray  # (S,) each action's index, its first mode's, or its first axis
     features: np.ndarray  # (S, K), largest at the prototype; K may be 0
     prototypes: np.ndarray  # (K,) states
     relevance: np.ndarray  # (d,)
@@ -58,11 +58,11 @@ def write_projector(view: ModelView, folder: Path) -> None:
         ("action", view.policy[states]),
         ("nearest_prototype", features.argmax(axis=1)),
         ("is_prototype", np.isin(states, view.prototypes)),
-        *(
-            (view.labels[index], view.observations[states, index])
-            for index in np.sort(view.ranked_coordinates()[:MAX_PROJECTOR_COORDINATES])
-        ),
     ]
+    own, labels = dict(columns), view.labels
+    for index in np.sort(view.ranked_coordinates()[:MAX_PROJECTOR_COORDINATES]):
+        name = f"{labels[index]} (observed)" if labels[index] in own else labels[index]
+        columns.append((name, view.observations[states, index]))
     names, values = zip(*columns, strict=True)
     np.savetxt(folder / "tensors.tsv", features, "%.6g", "\t")
     metadata, header = np.column_stack(values), "\t".join(names)

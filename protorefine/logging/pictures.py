@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_BARS = 16
-MAX_BAR_LABEL = 22
+MAX_BAR_LABEL, MAX_AXIS_LABEL = 22, 40
 MAX_NUMBERED_PROTOTYPES = 32
 TITLE_STYLE: dict[str, Any] = {"size": 11, "y": 1.04}  # above the axes' powers of ten
 
@@ -52,7 +52,7 @@ def model_pictures(view: ModelView) -> "dict[str, Figure]":
     if view.features.shape[1]:
         pictures["prototypes"] = _prototype_picture(view, plane)
     if len(view.relevance) > 1:
-        labels = [label[-MAX_BAR_LABEL:] for label in view.labels]  # the end holds the index
+        labels = [_shortened(label, MAX_BAR_LABEL) for label in view.labels]
         _, ax = _card(left=0.06 + 0.02 * max(map(len, labels)))
         pictures["relevance"] = plot_relevance(view.relevance, labels, ax)
     return pictures
@@ -121,12 +121,17 @@ def _scatter(ax: "Axes", plane: Plane, title: str, **colours: Any) -> Any:
     x, y = plane.points.T
     ax.set(xlim=_limits(x), ylim=_limits(y), axisbelow=True)
     ax.set_title(title, **TITLE_STYLE)
-    ax.set_xlabel(plane.labels[0], parse_math=False)
-    ax.set_ylabel(plane.labels[1], parse_math=False)
+    ax.set_xlabel(_shortened(plane.labels[0], MAX_AXIS_LABEL), parse_math=False)
+    ax.set_ylabel(_shortened(plane.labels[1], MAX_AXIS_LABEL), parse_math=False)
     ax.locator_params(nbins=5, steps=[1, 2, 5, 10])
     ax.ticklabel_format(scilimits=(-2, 4))
     ax.grid(color="0.9")
     return ax.scatter(x, y, s=np.clip(18_000 / max(1, len(x)), 13, 80), lw=0, **colours)
+
+
+def _shortened(label: str, most: int) -> str:
+    """Without its middle, since the end may hold an index or a unit."""
+    return label if len(label) <= most else f"{label[: most // 2]}…{label[1 - most // 2 :]}"
 
 
 def _limits(values: np.ndarray, margin: float = 0.06) -> tuple[float, float]:

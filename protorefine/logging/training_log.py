@@ -191,7 +191,9 @@ class TrainingLog:
             self._logger.record("relevance/all", view.relevance, exclude=_NOT_TENSORBOARD)
         else:
             for label, relevance in zip(view.labels, view.relevance, strict=True):
-                self._logger.record(f"relevance/{label}", relevance, exclude=("stdout", "log"))
+                # SB3 writes a CSV file's header without quotes.
+                hidden = ("stdout", "log", *["csv"] * ("," in label or '"' in label))
+                self._logger.record(f"relevance/{label}", relevance, exclude=hidden)
 
     def _draw(self) -> None:
         view, self._undrawn = self._undrawn, None

@@ -15,11 +15,12 @@ ATTRIBUTES = {
     "agent": """learn fit predict linear_policy q_values action_grid features feature_map explain
         relevance plot_relevance replan forget_rewards policy_value diagnose transitions last_fit
         model_kind fitted_model set_env get_env save load logger set_logger num_timesteps n_envs
-        memory_length settings gamma ep_info_buffer observation_space action_space""",
+        memory_length settings gamma ep_info_buffer observation_space action_space
+        observation_names""",
     "settings": """gamma basis learn_metric model lookahead memory n_prototypes max_samples
         max_states""",
     "linear policy": "features prototypes value_weights action_weights predict export",
-    "explanation": "q_values prototypes distances novelty",
+    "explanation": "q_values prototypes distances novelty coordinates",
     "last fit": """samples prototypes layers converged cover_radius bellman_residual model_states
         guarded_share model_error reward_error seconds log""",
     "fitted model": "mdp observations values policy features prototypes",

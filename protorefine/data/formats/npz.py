@@ -3,28 +3,43 @@
 The parts of a dict are named `observations/key`, and those of a tuple `observations/[0]`.
 """
 
+import math
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 from urllib.parse import quote, unquote
 
 import numpy as np
 
-from protorefine.data.arrays import MAX_NUMBERS, NAMES, ROW, Batch, as_batch, leaves, side_by_side
+from protorefine.data.arrays import (
+    MAX_NUMBERS,
+    NAMES,
+    ROW,
+    Batch,
+    as_batch,
+    leaves,
+    map_leaves,
+    side_by_side,
+)
 from protorefine.data.columns import ColumnError, Naming, left_out
 from protorefine.data.formats.cells import LineError
+from protorefine.data.names import names_of_columns
 from protorefine.data.rows import Log, PlaceError, Times, refuse_falling_times
 from protorefine.files import PathLike
 
 MAX_BYTES = 8 * MAX_NUMBERS
+MAX_NAMED = 10_000  # values of an observation. Wider ones are images, whose pixels need no names.
 NUMPYS_METHODS = {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}
 # What the header of an array says if it holds dates, or one number in each row.
 _DATES, _NUMBERS = rb"'descr': '<M8", rb"'descr': '<[fiu][48]'.*'shape': \(\d+,( 1)?\)"
+_OWN_NAMES = "observation_names"  # An array of text, with a name for each observed value.
 
 
-def write(file: IO[bytes], fields: Mapping[str, Batch]) -> None:
+def write(file: IO[bytes], fields: Mapping[str, Batch], names: Sequence[str] | None = None) -> None:
     arrays: dict[str, Any] = {}
+    if names:
+        arrays[_OWN_NAMES] = _in_order_read(names, fields["observations"])
     for name, batch in fields.items():
         arrays.update(_named(batch, NAMES[name][0] if name == "starts" else name))
     np.savez_compressed(file, **arrays)
@@ -35,6 +50,7 @@ def read(path: PathLike, naming: Naming) -> Log:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 names, roles, arrays = _arrays(archive, naming)
+                own_names = _own_names(archive)
         except ColumnError as error:
             raise ValueError(f"It {error}") from None
         except _ContentError:
@@ -46,6 +62,8 @@ def read(path: PathLike, naming: Naming) -> Log:
             ) from error
     actions = as_batch(arrays[roles["actions"][0]], "actions")
     log = Log({}, ROW, np.arange(len(next(leaves(actions))[1])))
+    observed = {names[index]: arrays[index] for index in roles["observations"]}
+    log.observation_names = own_names or _names_of_arrays(observed)
     for role, group in roles.items():
         found = {names[index]: arrays[index] for index in group if index in arrays}
         if role in NAMES:
@@ -72,7 +90,7 @@ def _arrays(
     members: dict[str, list[str]] = {}
     for member in archive.files:
         members.setdefault(member.split("/")[0], []).append(member)
-    names = list(members)
+    names = [name for name in members if not (name == _OWN_NAMES and _holds_names(archive))]
     roles = naming.roles(
         names, [c for c, name in enumerate(names) if _has_header(archive, name, _DATES)]
     )
@@ -87,6 +105,32 @@ def _arrays(
         for index, group in groups.items()
     }
     return names, roles, arrays
+
+
+def _in_order_read(names: Sequence[str], observations: Batch) -> np.ndarray:
+    """A dict is read back with its keys as text, and sorted."""
+    numbers = iter(range(len(names)))
+    places = map_leaves(lambda array: np.fromiter(numbers, int, array[0].size)[None], observations)
+    read = _nested({tuple(name.split("/")[1:]): row for name, row in _named(places, "")})
+    return np.array(names)[side_by_side(as_batch(read, ""))[0].astype(int)]
+
+
+def _holds_names(archive: Any) -> bool:
+    return _has_header(archive, _OWN_NAMES, rb"'descr': '<U")
+
+
+def _own_names(archive: Any) -> list[str] | None:
+    return archive[_OWN_NAMES].ravel().tolist() if _holds_names(archive) else None
+
+
+def _names_of_arrays(arrays: Mapping[str, Batch]) -> tuple[str, ...] | None:
+    """As those of columns. The parts of a dict are known by their keys."""
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        return None
+    widths = {name: math.prod(array.shape[1:]) for name, array in arrays.items()}
+    if sum(widths.values()) > MAX_NAMED:
+        return None
+    return names_of_columns([name for name, width in widths.items() for _ in range(width)])
 
 
 def _joined(arrays: Mapping[str, Batch]) -> Batch:

@@ -12,6 +12,7 @@ from protorefine.data.columns import ColumnError, Naming, left_out
 from protorefine.data.formats import cells, csv, frames, times
 from protorefine.data.formats.cells import LineError
 from protorefine.data.formats.layout import Block, Table
+from protorefine.data.names import names_of_columns
 from protorefine.data.rows import Log, PlaceError, refuse_falling_times
 
 SUMMARIES = ("total", "totals", "grand total", "sum", "average")
@@ -77,6 +78,7 @@ class _Reader:
             log.fields[role] = table[:, 0] if table.shape[1] == 1 else table
             log.headings[role] = [self.names[c] for c in group for _ in values[c].T]
             log.empty[role] = {self.names[column]: empty[column] for column in group}
+        log.observation_names = names_of_columns(log.headings["observations"])
         log.episodes = {self.names[column]: texts[column] for column in self.episodes}
         try:
             columns = {self.names[column]: texts[column] for column in self.times}

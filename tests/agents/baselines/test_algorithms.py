@@ -173,6 +173,13 @@ def test_spaces_that_sb3_lacks_are_converted_both_ways(algorithm, observations, 
     assert [action in actions for action in chosen] == [True] * 3
 
 
+def test_a_mode_is_offered_as_scores_beside_its_amount():
+    actions = spaces.Dict(mode=spaces.Discrete(3, start=1), power=spaces.Box(0, 10, (1,)))
+    converted = BaselineSpaces("sac", Spaces(BOX, actions))
+    [action] = converted.actions(np.array([[0.2, -1.0, 0.4, 0.5]]))
+    assert action == {"mode": 3, "power": 7.5} and action in actions
+
+
 def test_every_joint_action_is_offered_once():
     converted = BaselineSpaces("dqn", Spaces(BOX, PAIR))
     assert converted.actions(np.arange(6)) == [(a, b) for a in range(3) for b in (4, 5)]
@@ -184,7 +191,7 @@ def test_every_joint_action_is_offered_once():
         ("dqn", BOX, BOX, "finite actions"),
         ("sac", BOX, PAIR, "Box actions"),
         ("ppo", BOX, spaces.Box(-np.inf, np.inf, (1,)), "bounded"),
-        ("ppo", BOX, spaces.Tuple([BOX, PAIR]), "all finite or all Box"),
+        ("dqn", BOX, spaces.Tuple([BOX, PAIR]), "finite actions"),
         ("dqn", BOX, spaces.MultiBinary(60), "joint actions"),
         ("ppo", spaces.Dict(a=spaces.Text(5)), BOX, "observation space"),
     ],
