@@ -86,9 +86,7 @@ class Inspectable:
         rows, batched = self._codec.encode(observation)
         if batched:
             raise ValueError(f"explain takes one observation, not a batch of {len(rows)}.")
-        found = inspection.explain(self._learner, rows[0])
-        prototypes = [self._codec.decode(np.asarray(row)) for row in found.prototypes]
-        return Explanation(found.q_values, prototypes, found.distances, found.novelty)
+        return inspection.explain(self._learner, self._observing, rows[0])
 
     def diagnose(self) -> list[str]:
         """What looks wrong with the task or the fit, in plain sentences; empty if nothing does."""
@@ -196,6 +194,11 @@ class Inspectable:
     @property
     def observation_space(self) -> Space:
         return self._observing.space
+
+    @property
+    def observation_names(self) -> list[str] | None:
+        """The names given, or else those of the first log that had some."""
+        return None if self._observing.names is None else list(self._observing.names)
 
     @property
     def action_space(self) -> Space:

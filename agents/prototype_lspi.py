@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Never, Self
@@ -39,6 +39,7 @@ from protorefine.agents.runner.views import SingleView, vector_view
 from protorefine.agents.spaces.codec import AgentCodec
 from protorefine.agents.spaces.observations import ObservationCodec
 from protorefine.agents.spaces.policies import Predictor
+from protorefine.agents.spaces.transitions import take_names
 from protorefine.config import Config
 from protorefine.data.transitions import Transitions
 from protorefine.files import PathLike
@@ -64,6 +65,7 @@ _OPTIONS = (
     "max_deviation",
     "exploration",
     "background",
+    "observation_names",
 )
 _RUN_NAME = "PrototypeLSPI"
 _LARGE_LOG = 20_000  # observation values, from which a fit takes seconds
@@ -75,6 +77,7 @@ class PrototypeLSPI(Inspectable):
     Args:
         env: A Gymnasium id, environment or vector environment, or an SB3 VecEnv.
         observation_space, action_space: In place of `env`, to learn from logged data.
+        observation_names: One for each value of an observation. By default, those of a log.
         seed: For the agent's own generator and the environment's first reset.
         tensorboard_log: The folder under which each run gets one of its own.
         verbose: From 1, print what is logged.
@@ -95,6 +98,7 @@ class PrototypeLSPI(Inspectable):
         *mistaken: Never,
         observation_space: Space | None = None,
         action_space: Space | None = None,
+        observation_names: Sequence[str] | None = None,
         seed: int | None = None,
         tensorboard_log: PathLike | None = None,
         verbose: int = 0,
@@ -137,9 +141,8 @@ class PrototypeLSPI(Inspectable):
                 action_space = source.action_space
         if observation_space is None or action_space is None:
             raise ValueError("Give an env, or else both observation_space and action_space.")
-        self._codec = AgentCodec(
-            ObservationCodec(observation_space), action_space, baseline, max_deviation
-        )
+        observing = ObservationCodec(observation_space, observation_names)
+        self._codec = AgentCodec(observing, action_space, baseline, max_deviation)
         self._predictor, self._pilot = Predictor(self._codec), Pilot(self._codec)
         check_basis(config.settings, self._layout)
         check_memory(config.settings, self._layout)
@@ -253,6 +256,7 @@ class PrototypeLSPI(Inspectable):
                 f"fit takes Transitions, not {data!r:.80}; for a file, use Transitions.read(path)."
             )
         samples = self._codec.samples(data)
+        take_names(data, self._observing, self._acting)
         before, after = samples.observations, samples.next_observations
         if outlier := find_outlier(self._layout, self._codec.labels, before, after, after):
             warnings.warn(outlier.sentence(f"index {outlier.row}"), stacklevel=2)
@@ -362,6 +366,7 @@ class PrototypeLSPI(Inspectable):
             exploration=learner.caution.factor,
             has_baseline=learner.band is not None,
             max_deviation=np.asarray(self._codec.most).tolist(),
+            observation_names=self.observation_names,
         ).write(path)
 
     @classmethod

@@ -37,7 +37,12 @@ _PLAIN_FIELDS: dict[str, Any] = {
     "tensorboard_log": str | None,
 }
 # These are written only if they differ from their defaults here. The constructor checks them.
-_OPTIONAL_FIELDS = {"exploration": 1.0, "has_baseline": False, "max_deviation": None}
+_OPTIONAL_FIELDS = {
+    "exploration": 1.0,
+    "has_baseline": False,
+    "max_deviation": None,
+    "observation_names": None,
+}
 _OTHER_FIELDS = ("format", "arrays", "observation_space", "action_space", "settings")
 
 
@@ -58,6 +63,7 @@ class SavedAgent:
     exploration: float = 1.0
     has_baseline: bool = False
     max_deviation: list[float] | float | None = None
+    observation_names: list[str] | None = None
 
     def write(self, path: PathOrFile) -> None:
         record = {
@@ -118,6 +124,7 @@ class SavedAgent:
         return {
             "observation_space": self.observation_space,
             "action_space": self.action_space,
+            "observation_names": self.observation_names,
             "seed": self.seed,
             "use_masks": self.use_masks,
             "exploration": self.exploration,

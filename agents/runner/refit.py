@@ -53,10 +53,11 @@ def _view(learner: "Learner", fit: "Fit", labels: Sequence[str]) -> ModelView:
     )
     observations = np.vstack([prototypes[shown], seen])
     features, actions = linear.features(observations), linear.act(observations, None)
+    modes = linear.actions.choices
     return ModelView(
         fit.memory.own(observations),
         features @ fit.value_weights,
-        actions[:, 0],
+        actions[:, : modes[0]].argmax(axis=1) if modes else actions[:, 0],
         features[:, shown - len(prototypes)],
         np.arange(len(shown)),
         fit.relevance,
