@@ -9,8 +9,10 @@ docs/results.md has the table.
 import argparse
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from protorefine import PrototypeLSPI
@@ -20,6 +22,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support"
 from mode_plants import GAMMA, Climate, Gearbox, ModePlant, Ordering
 
 PLANTS = {plant.__name__: plant for plant in (Climate, Gearbox, Ordering)}
+
+
+def at_random(plant: ModePlant, rng: np.random.Generator, states: np.ndarray) -> dict:
+    modes = rng.integers(plant.modes, size=len(states))
+    return {"mode": modes, "amount": rng.uniform(0, plant.most, (len(states), 1))}
 
 
 def costs(plant: ModePlant, seed: int, marks: list[int]) -> list[float]:
@@ -42,6 +49,8 @@ def main() -> None:
     for name in args.plants:
         plant = PLANTS[name]()
         best = plant.cost(plant.best_policy())
+        random = plant.cost(partial(at_random, plant, np.random.default_rng(0)))
+        print(name, "random", f"{random / best:.1f}", sep="\t")
         for seed in range(args.first, args.first + args.seeds):
             started = time.process_time()
             ratios = [f"{cost / best:.3f}" for cost in costs(plant, seed, marks)]

@@ -80,8 +80,8 @@ def order_in(space: Space, batch: Batch, headings: Sequence[str] | None) -> list
     for index, heading in enumerate(headings):
         columns[squeezed(own_part(heading))].append(index)
     order = []
-    for path, index in wanted:
-        found = columns[squeezed(_text(path + index))] or columns[squeezed(_text(path))]
+    for path, place in wanted:
+        found = columns[squeezed(_text(path + place))] or columns[squeezed(_text(path))]
         if not found:
             return None
         order.append(found.pop(0))

@@ -58,7 +58,8 @@ class Actions:
 
     def untried(self, actions: np.ndarray) -> np.ndarray:
         """For (..., k) actions, True where a mode has a value that was never sampled."""
-        return (actions[..., : self.scores] > self.limits[1, : self.scores]).any(axis=-1)
+        beyond = actions[..., : self.scores] > self.limits[1, : self.scores]
+        return np.logical_or.reduce(beyond, axis=-1)
 
     def switched(self, outputs: np.ndarray) -> np.ndarray:
         """(n, scores, k) the action applied, with each value of each mode put in by turns."""
@@ -90,7 +91,8 @@ def _grid_sides(layout: Layout) -> np.ndarray:
     modes = [2 * np.eye(count) - 1 for count in layout.choices]
     axes = layout.action_dims - sum(layout.choices)
     if has_full_grid(layout):
-        return np.array([np.hstack(row) for row in product(*modes, *[(-1, 0, 1)] * axes)])
+        levels = [np.array([[-1], [0], [1]])] * axes
+        return np.array([np.concatenate(row) for row in product(*modes, *levels)])
     first = np.hstack([*(mode[0] for mode in modes), np.zeros(axes)])
     steps = np.eye(layout.action_dims)[sum(layout.choices) :]
     switched = [

@@ -77,7 +77,7 @@ def test_a_column_is_declared_by_its_own_name():
         (observed([0, 1e12, 1]), "obs", "the limit is 10,000,000"),
         (observed([0, 2, 1]), "mode", "'mode' is given as labels, but is none of"),
         (observed([0, 2, 1]).with_spaces(), "obs", "the observations have one"),
-        (acted([[0, 50], [1, 70]]), "action_0", "cannot mix"),
+        (acted([[0, 50], [1.5, 70]]), "action_0", r"Row 1 .*1\.5"),
     ],
 )
 def test_what_cannot_be_labels_is_refused(data, labels, message):
