@@ -216,6 +216,7 @@ class Kernel:
     pooled_below: float = 0.25
     # If one action's noise exceeds twice another's by this much, backups average over residuals.
     heteroscedastic_above: float = 0.2
+    backup_noise_above: float = 0.03  # Smaller noise is not worth a second look at the critic.
     distance_uncertainty: float = 0.003  # Times d² + d⁴, for the distance d to the nearest sample.
     range_uncertainty: float = 0.3  # Times the squared distance outside the samples' range.
     clip_lookahead: bool = True  # Lookahead starts within that range, where values are known.

@@ -7,10 +7,11 @@ import numpy as np
 
 from protorefine.config import Config, Planner
 from protorefine.control.action_search import searched_actor
+from protorefine.control.advantages import advantages
 from protorefine.control.handover import is_worse
 from protorefine.control.plan import Plan, PlanMetrics
 from protorefine.control.policy import Features, LinearPolicy, Outputs
-from protorefine.control.policy_iteration import advantages, gives_gradients, iterate_policy
+from protorefine.control.policy_iteration import gives_gradients, iterate_policy
 from protorefine.control.refinement import extend, refine
 from protorefine.control.rollouts import Starts, visited_states
 from protorefine.data.samples import Samples

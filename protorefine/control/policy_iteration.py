@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from protorefine.config import Planner
+from protorefine.control.advantages import advantages, backed_up_advantages
 from protorefine.control.costates import return_gradients
 from protorefine.control.metric_learning import with_learned_metrics
-from protorefine.control.modes import mode_values
 from protorefine.control.policy import Features
 from protorefine.control.rollouts import Rollouts, Starts, imagine
 from protorefine.maths.linear.least_squares import rollout_matrices, solve_ridge
@@ -61,29 +61,25 @@ def iterate_policy(
         weights[:, 0] += config.critic_step * step
 
         # The actor: W += (ΦᵀΦ)⁻¹ Φᵀ(the changes that would raise the return).
-        pace, rows = 1 - config.step_decay * turn / rounds, np.arange(len(phi))
-        if gradients is None:
+        pace, actor = 1 - config.step_decay * turn / rounds, outputs[:, 1:]
+        rows, changes = np.arange(len(phi)), np.zeros(actor.shape)
+        if gradients is not None:
+            changes = _ascent(model, actor, _rows(gradients), shares, pace, config)
+            moments = (phi.T * shares.astype(phi.dtype)) @ changes.astype(phi.dtype)
+            weights[:, 1:] += solve_ridge(gram, moments, config.actor_ridge)
+        if columns := actor.shape[1] if gradients is None else model.actions.scores:
             rows = rng.choice(len(phi), min(len(phi) // 2, _MAX_PROBED), p=shares)
-            targets = _backed_up(simulator, features, weights, visited[rows], config)
-            changes = config.greedy_step * pace * (targets - outputs[rows, 1:])
-            weighted = phi[rows].T / len(rows)
+            probed = visited[rows], actor[rows], config.soft_clip, rng
+            targets = backed_up_advantages(simulator, features, weights, *probed)
+            changes[rows, :columns] = config.greedy_step * pace * (targets - actor[rows, :columns])
             # The states drawn join the Gram matrix, or the step would overshoot at a rare one.
-            gram = (gram + weighted @ phi[rows]) / 2
-        else:
-            changes = _ascent(model, outputs[:, 1:], _rows(gradients), shares, pace, config)
-            weighted = phi.T * shares.astype(phi.dtype)
-            if scores := model.actions.scores:
-                changes[:, :scores], some = 0, rng.choice(len(phi), _MAX_PROBED, p=shares)
-                given = visited[some], phi[some], gram
-                steps = _score_steps(simulator, features, weights, *given, config)
-                weights[:, 1 : 1 + scores] += config.greedy_step * pace * steps
-        weights[:, 1:] += solve_ridge(
-            gram, weighted @ changes.astype(phi.dtype), config.actor_ridge
-        )
+            weighted = phi[rows].T / len(rows)
+            joined, moments = (gram + weighted @ phi[rows]) / 2, weighted @ changes[rows, :columns]
+            weights[:, 1 : 1 + columns] += solve_ridge(joined, moments, config.actor_ridge)
 
         # The metric: down the gradient of what the weights could not fit.
         if config.metric_steps and turn % _METRIC_EVERY == 0 and turn < rounds - _METRIC_EVERY:
-            targets = np.column_stack([returns[rows], outputs[rows, 1:] + changes])
+            targets = np.column_stack([returns, actor + changes])[rows]
             likely = rng.random(len(rows)) * shares.max() < shares[rows]
             anchors = model.normaliser(np.vstack([layer.prototypes for layer in features.layers]))
             given = visited[rows][likely], weights, targets[likely]
@@ -119,41 +115,6 @@ def _imagine(
     return rollouts, return_gradients(simulator, features, weights, rollouts, config, rng)
 
 
-def _backed_up(
-    simulator: Simulator,
-    features: Features,
-    weights: np.ndarray,
-    states: np.ndarray,
-    config: Planner,
-) -> np.ndarray:
-    """(n, A) each finite action's advantage, from one step of the model and then the critic."""
-    model, objective = simulator
-    rewards, ahead = simulator.backup(
-        states,
-        model.actions.around(states, 0),
-        lambda reached: (features(reached) @ weights[:, :1]).clip(objective.low, objective.high),
-    )
-    return advantages(rewards + ahead[..., 0], model.support.unsupported(states), config.soft_clip)
-
-
-def _score_steps(
-    simulator: Simulator,
-    features: Features,
-    weights: np.ndarray,
-    states: np.ndarray,
-    phi: np.ndarray,
-    gram: np.ndarray,
-    config: Planner,
-) -> np.ndarray:
-    """(K, scores) from the modes' scores to their advantages, which are scaled to within ±1."""
-    actor, weighted = phi @ weights[:, 1:], phi.T / len(phi)
-    modes = mode_values(simulator, features, weights, states, actor)
-    found = [advantages(q_values, untried, config.soft_clip) for q_values, untried in modes]
-    targets = np.hstack([each / (np.abs(each).max() or 1.0) for each in found])
-    changes = (targets - actor[:, : targets.shape[1]]).astype(phi.dtype)
-    return solve_ridge((gram + weighted @ phi) / 2, weighted @ changes, config.actor_ridge)
-
-
 def _ascent(
     model: WorldModel,
     actor: np.ndarray,
@@ -169,20 +130,9 @@ def _ascent(
     likely, (low, high) = shares > 0.3 * shares.max(), model.action_limits
     ascent = _normalised(gradients, likely, config.soft_clip) - config.action_decay * actor
     excess = actor - actor.clip(low - config.overshoot, high + config.overshoot)
-    return config.actor_step * pace * ascent - config.overshoot_pull * excess
-
-
-def advantages(q_values: np.ndarray, unsupported: np.ndarray, soft_clip: float) -> np.ndarray:
-    """Q less its mean over actions, with an unsupported action last.
-
-    Large advantages are shrunk, or the few states that have them would dominate the fit.
-    """
-    lowest = q_values.min(axis=1, keepdims=True) - (q_values.std() or 1.0)
-    found = np.where(unsupported, lowest, q_values)
-    found -= found.mean(axis=1, keepdims=True)
-    sizes = np.abs(found).max(axis=1, keepdims=True)
-    usual = max(np.median(sizes), sizes.mean() / 4)  # In most states no action may matter.
-    return found / (1 + sizes / (soft_clip * usual or np.inf))
+    changes = config.actor_step * pace * ascent - config.overshoot_pull * excess
+    changes[:, : model.actions.scores] = 0
+    return changes
 
 
 def _normalised(gradients: np.ndarray, likely: np.ndarray, soft_clip: float) -> np.ndarray:

@@ -73,14 +73,30 @@ class Simulator(NamedTuple):
         return step.next_states, step.rewards, self.objective.gamma * step.continuation
 
     def backup(
-        self, states: np.ndarray, actions: np.ndarray, tests: Callable[[np.ndarray], np.ndarray]
+        self,
+        states: np.ndarray,
+        actions: np.ndarray,
+        tests: Callable[[np.ndarray], np.ndarray],
+        noise: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """R_a and γ E_a φ, (n, m) and (n, m, K), for (n, m, k) actions: all that Eq. 6 reads."""
+        """R_a and γ E_a φ, (n, m) and (n, m, K), for (n, m, k) actions: all that Eq. 6 reads.
+
+        The mean is also taken over (n, D) `noise` and its opposite, the same for every action.
+        Without it a policy would ignore this step's risk, and keep too little stock for it.
+        """
         count, width, axes = actions.shape
         pairs = states.repeat(width, axis=0), actions.reshape(-1, axes)
         means, rewards, discounts = self.mean(*pairs)
         reached, rows, probabilities = self.model.outcomes(*pairs, means)
-        ahead = (discounts[rows] * probabilities)[:, None] * tests(reached)
+        if noise is None:
+            ahead = tests(reached)
+        else:
+            limits, noise = (
+                (self.model.normaliser.low, self.model.normaliser.high),
+                noise[rows // width],
+            )
+            ahead = sum(tests((reached + sign * noise).clip(*limits)) for sign in (1, -1)) / 2
+        ahead = (discounts[rows] * probabilities)[:, None] * ahead
         expected = ahead[: count * width]
         np.add.at(expected, rows[count * width :], ahead[count * width :])
         return rewards.reshape(count, width), expected.reshape(count, width, -1)

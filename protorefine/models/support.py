@@ -33,6 +33,10 @@ class Support:
             return nearest(self._index, embeddings, 1)[1][:, 0]
         return nearest(self._pair_index, np.hstack([embeddings, actions]), 2, SLACK)[1].mean(axis=1)
 
+    def nearby(self, states: np.ndarray) -> np.ndarray:
+        """(n, m) the rows of the nearest samples."""
+        return nearest(self._index, states @ self.metric, NEIGHBOURS)[0]
+
     def allowed(self, states: np.ndarray) -> np.ndarray | None:
         """(n, A) the finite actions that a plan may count on, or None for all."""
         if not self.restricted:
@@ -51,7 +55,7 @@ class Support:
         lacking = np.repeat(self.untried[None], len(states), axis=0)
         if self._deterministic:
             lacking[:] = True
-            taken = self._taken[nearest(self._index, states @ self.metric, NEIGHBOURS)[0]]
+            taken = self._taken[self.nearby(states)]
             np.put_along_axis(lacking, taken, False, axis=1)
         return lacking
 

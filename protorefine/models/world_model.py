@@ -87,6 +87,10 @@ class WorldModel(ABC):
         """
         return means, np.arange(len(means)), np.ones(len(means))
 
+    def noise(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
+        """(n, D) a draw of the noise that `outcomes` leaves out, or None if that is too small."""
+        return None
+
     def predict(self, samples: Samples) -> Prediction:
         step = self.step(self.normaliser(samples.observations), samples.actions)
         return Prediction(self.observations(step.next_states), step.rewards, step.continuation)

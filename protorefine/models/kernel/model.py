@@ -117,11 +117,28 @@ class KernelModel(WorldModel):
             return found
         reached, rows, probabilities = found
         on = binary.on(self.normaliser, reached)
-        residuals = self.residuals[self._neighbours(states[rows], on, actions[rows])[0].T, :-1]
-        residuals[..., binary.axes] = 0
+        residuals = self._state_residuals[self._neighbours(states[rows], on, actions[rows])[0].T]
         reached, count = np.concatenate(reached + residuals), len(residuals)
         reached = reached.clip(self.normaliser.low, self.normaliser.high)
         return reached, np.tile(rows, count), np.tile(probabilities / count, count)
+
+    def noise(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
+        if self._heteroscedastic or self._sizes.mean() < self.config.backup_noise_above:
+            return None
+        rows = rng.integers(len(self.residuals), size=len(states))
+        if not self._same_noise_everywhere:
+            rows = self.support.nearby(states)
+            rows = rng.permuted(rows, axis=1)[:, 0]
+        return self._state_residuals[rows]
+
+    @cached_property
+    def _state_residuals(self) -> np.ndarray:
+        """(n, D) with none for the binary variables, which are drawn apart."""
+        return self.residuals[:, :-1] * ~np.isin(range(len(self.metric)), self.mean.binary.axes)
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        return np.linalg.norm(self._state_residuals @ self.metric, axis=1)
 
     def _neighbours(
         self, states: np.ndarray, next_binary: np.ndarray, actions: np.ndarray
@@ -139,8 +156,7 @@ class KernelModel(WorldModel):
     @cached_property
     def _same_noise_everywhere(self) -> bool:
         """If so, all residuals serve everywhere, or plans would seek out a few small ones."""
-        sizes = np.linalg.norm(self.residuals[:, :-1] @ self.metric, axis=1, keepdims=True)
-        repeated = self._repeated(sizes - sizes.mean())[0]
+        repeated = self._repeated(self._sizes[:, None] - self._sizes.mean())[0]
         return bool(repeated < self.config.pooled_below and not self.next_binary.size)
 
     def _repeated(self, values: np.ndarray) -> np.ndarray:
@@ -154,13 +170,9 @@ class KernelModel(WorldModel):
     @cached_property
     def _heteroscedastic(self) -> bool:
         """Whether some actions are far noisier than others, so that means would misjudge them."""
-        residuals, cells = self.residuals[:, :-1].copy(), self.actions.cells(self.support.actions)
-        residuals[:, self.mean.binary.axes] = 0
-        sizes, margin = (
-            np.linalg.norm(residuals @ self.metric, axis=1),
-            self.config.heteroscedastic_above,
-        )
-        noises = [sizes[cells == c].mean() for c in np.flatnonzero(np.bincount(cells) >= _COMMON)]
+        cells, margin = self.actions.cells(self.support.actions), self.config.heteroscedastic_above
+        common = np.flatnonzero(np.bincount(cells) >= _COMMON)
+        noises = [self._sizes[cells == cell].mean() for cell in common]
         return bool(margin and noises and max(noises) > margin + 2 * min(noises))
 
     @cached_property
