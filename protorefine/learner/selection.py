@@ -94,8 +94,9 @@ def fixed_kind(layout: Layout, settings: Settings) -> str | None:
 
 def first_kind(layout: Layout, settings: Settings) -> str:
     """The kind whose schedule sets the first fit. The kernel model's cost grows with each axis."""
-    many_axes = not has_full_grid(layout) and jax_installed()
-    return fixed_kind(layout, settings) or ("network" if many_axes else "kernel")
+    if kind := fixed_kind(layout, settings):
+        return kind
+    return "network" if not has_full_grid(layout) and jax_installed() else "kernel"
 
 
 def suits_counting(layout: Layout, samples: Samples, max_states: int) -> bool:

@@ -56,19 +56,19 @@ def farthest_first(
 
 def euclidean_cover(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """The rows of at most `count` distinct (n, r) points, farthest first from a random one."""
-    gaps = np.full(len(points), np.inf, np.float32)
-    chosen, scratch = np.empty(min(count, len(points)), np.int64), np.empty_like(gaps[None])
-    columns, first = np.ascontiguousarray(points.T, np.float32), int(rng.integers(len(points)))
-    return chosen[: _traverse(columns, gaps, gaps.view(np.int32), _SAME, first, chosen, scratch)]
+    return _euclidean(points, np.full(len(points), np.inf), count, int(rng.integers(len(points))))
 
 
 def extended_cover(points: np.ndarray, held: np.ndarray, count: int) -> np.ndarray:
     """The rows of at most `count` points, farthest first from a cover that is already `held`."""
     squares = (points**2).sum(axis=1)[:, None] - 2 * points @ held.T + (held**2).sum(axis=1)
-    gaps = squares.min(axis=1).clip(0).astype(np.float32)
+    return _euclidean(points, squares.min(axis=1).clip(0), count, -1)
+
+
+def _euclidean(points: np.ndarray, gaps: np.ndarray, count: int, first: int) -> np.ndarray:
+    gaps, columns = gaps.astype(np.float32), np.ascontiguousarray(points.T, np.float32)
     chosen, scratch = np.empty(min(count, len(points)), np.int64), np.empty_like(gaps[None])
-    columns = np.ascontiguousarray(points.T, np.float32)
-    return chosen[: _traverse(columns, gaps, gaps.view(np.int32), _SAME, -1, chosen, scratch)]
+    return chosen[: _traverse(columns, gaps, gaps.view(np.int32), _SAME, first, chosen, scratch)]
 
 
 def subsampled_cover(

@@ -161,11 +161,15 @@ class KernelModel(WorldModel):
 
     def _repeated(self, values: np.ndarray) -> np.ndarray:
         """For each column, the slope of a sample's own value on its neighbours' mean."""
-        some = np.arange(0, len(values), 1 + len(values) // _MAX_CHECKED)
-        rows = nearest(self._index, self._keys[some], NEIGHBOURS + 1, SLACK)[0]
+        some, rows = self._checked
         others = (rows != some[:, None])[..., None]
         local = (values[rows] * others).sum(axis=1) / others.sum(axis=1).clip(1)
         return (local * values[some]).sum(axis=0) / ((local**2).sum(axis=0) + 1e-300)
+
+    @cached_property
+    def _checked(self) -> tuple[np.ndarray, np.ndarray]:
+        some = np.arange(0, len(self.residuals), 1 + len(self.residuals) // _MAX_CHECKED)
+        return some, nearest(self._index, self._keys[some], NEIGHBOURS + 1, SLACK)[0]
 
     @cached_property
     def _heteroscedastic(self) -> bool:
