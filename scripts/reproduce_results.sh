@@ -104,7 +104,7 @@ for runs in held quick; do
   "$python" -m protorefine benchmark --report-only -o "$folder/$runs.jsonl"
 done
 "$python" scripts/report_peers.py "$folder"
-"$python" scripts/benchmark_features.py --report "$folder/features.jsonl" --plot "$folder/features.png"
+"$python" scripts/benchmark_features.py --report "$folder/features.jsonl"
 
 # A part with a folder of its own writes no main summary, and must leave the page's tables alone.
 [[ -f $folder/summary.md ]] || exit "$status"

@@ -207,8 +207,9 @@ def _from_continuous(kind: str, old: Arrays) -> Arrays:
     for name in [name for name in cached if "/termination/reward/" in name]:
         folder, _, last = name.rpartition("/")
         cached |= {folder: np.array("smoother"), f"{folder}/smoother/{last}": cached.pop(name)}
-    # A kernel model whose reward had narrow RBFs is estimated again from the samples.
-    usable = not any("/sharp/" in name for name in model)
+    # A model is estimated again from the samples if its reward had narrow RBFs, or if its networks
+    # added a terminal reward to the usual one.
+    usable = not any("/sharp/" in name or "/ending/networks/" in name for name in model)
     cache = _one_of("model", kind, cached) if usable else _none("model")
     cache |= _none("goal_examples")
     if aim and usable:

@@ -84,7 +84,7 @@ class Ensemble(NamedTuple):
     usual_error: Any  # the predicted errors' root mean square, averaged over samples
     uncertainty: Any  # for each usual error past the first
     limits: Any  # (2, D + 1) of the next state and the reward
-    terminal_rewards: Any  # (2,) the least and the most that a termination has added
+    terminal_rewards: Any  # (2,) the least and the most that a terminal step has paid
 
     def mean_step(self, states: Any, encodings: Any) -> Step:
         outputs = self.dynamics(np.hstack([states, encodings])).mean(axis=0)
@@ -127,7 +127,8 @@ class Ensemble(NamedTuple):
         continuation = (sigmoid(-log_odds) * sigmoid(-self.thresholds.log_odds(reached))).clip(0, 1)
         least, most = self.terminal_rewards
         last = least + (most - least) * sigmoid(share)
-        return Step(reached, rewards + (1 - continuation) * last, continuation)
+        # A crash that also earned the usual reward for stopping would seem nearly free.
+        return Step(reached, rewards + (1 - continuation) * (last - rewards), continuation)
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def fit_network_model(
 
     kept = rng.permutation(len(samples))[:_SUPPORT]
     explained = terminated & config.termination_thresholds
-    added = (data.rewards - rewards)[terminated] if terminated.any() else np.zeros(1)
+    last = data.rewards[terminated] if terminated.any() else np.zeros(1)
     reward_range = rewards.min(), rewards.max() + config.reward_headroom * rewards.std()
     ensemble = Ensemble(
         dynamics,
@@ -78,11 +78,11 @@ def fit_network_model(
         *_noise_levels(dynamics, inputs[kept[:1000]], binary, config.min_noise),
         config.uncertainty,
         np.column_stack([[low, high], reward_range]),
-        np.array([added.min(), added.max()]),
+        np.array([last.min(), last.max()]),
     )
     if terminated.any():
         before = start and start.termination
-        termination = _fit_termination(ensemble, data, data.rewards - rewards, before, config, rng)
+        termination = _fit_termination(ensemble, data, before, config, rng)
         ensemble = ensemble._replace(termination=termination)
     ensemble = ensemble._replace(reward=_with_rare_costs(ensemble, data.take(~terminated), rng))
     metric = np.eye(len(normaliser.mean))
@@ -118,7 +118,7 @@ def _fit_dynamics(
     """On short paths of samples. `ahead` has the row that follows each, or -1."""
     inputs, targets, count = inputs.astype(np.float32), targets.astype(np.float32), len(inputs)
     constants = np.tile(binary, (_CHUNK, 1)), np.tile(units.astype(np.float32), (_CHUNK, 1))
-    length, training = max(config.multi_step, 1), config.dynamics
+    length, training = max(config.multi_step, 1), config.dynamics.grown(count)
 
     def batches() -> tuple[np.ndarray, ...]:
         rows = rng.integers(count, size=(_CHUNK, length, training.batch))
@@ -178,7 +178,11 @@ def _fit_reward(
     rng: np.random.Generator,
 ) -> Networks:
     """It reads the change of state too, so a plan is never paid for progress it did not make."""
-    steps, targets, training = steps.astype(np.float32), targets.astype(np.float32), config.reward
+    steps, targets, training = (
+        steps.astype(np.float32),
+        targets.astype(np.float32),
+        config.reward.grown(len(steps)),
+    )
 
     def batches() -> tuple[np.ndarray, ...]:
         rows = rng.integers(len(steps), size=(_CHUNK, training.batch))
@@ -227,7 +231,6 @@ def _first(networks: Networks) -> Networks:
 def _fit_termination(
     ensemble: Ensemble,
     data: Batch,
-    added: np.ndarray,
     start: Networks | None,
     config: Network,
     rng: np.random.Generator,
@@ -237,12 +240,12 @@ def _fit_termination(
     It is trained on imagined next states, which are all that a rollout has. Without their noise,
     plans would steer by differences that the model cannot really predict.
     """
-    terminated, training = data.terminated, config.termination
+    terminated, training = data.terminated, config.termination.grown(len(data.rewards))
     noise = ensemble.draw_noise(len(terminated), rng)
     imagined = ensemble.sample(data.states, data.encodings, noise).next_states
     steps = np.hstack([imagined, data.encodings, (imagined - data.states) / ensemble.change_units])
     least, most = ensemble.terminal_rewards
-    shares = np.clip((added - least) / (most - least or 1.0), 0, 1)
+    shares = np.clip((data.rewards - least) / (most - least or 1.0), 0, 1)
     # Terminations are rare, so they and the steps before them are drawn more often. Importance
     # weights undo that.
     odds = 6 + (1.0 * terminated + np.roll(terminated, -1)) / terminated.mean()
