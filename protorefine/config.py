@@ -232,14 +232,6 @@ class Training:
     rate: float
     batch: int
     weight_decay: float = 0.05
-    # From this many samples the steps grow in proportion, up to this factor, and the rate falls by
-    # its root. Otherwise rare steps, such as a soft landing, are drawn too seldom to be learned.
-    grows_from: int = 4000
-    most_growth: float = 2.5
-
-    def grown(self, n_samples: int) -> Self:
-        factor = max(min(n_samples / self.grows_from, self.most_growth), 1)
-        return replace(self, steps=round(factor * self.steps), rate=self.rate / factor**0.5)
 
 
 @dataclass(frozen=True)
@@ -278,7 +270,9 @@ class Network:
     members: int = 3
     dynamics: Training = Training((128, 128, 128), 800, 0.015, 32)
     reward: Training = Training((64, 64), 800, 0.02, 128)
-    termination: Training = Training((48, 48), 400, 0.01, 256, grows_from=2000, most_growth=5.0)
+    termination: Training = Training((48, 48), 400, 0.01, 256)
+    # Terminations are rare, so between these numbers of samples their steps grow in proportion.
+    termination_growth: tuple[int, int] = (2000, 10_000)
 
     multi_step: int = 3  # The dynamics train on this many consecutive steps.
     huber_delta: float = 0.1

@@ -5,6 +5,7 @@ Each fit goes on from the weights of the last. All randomness comes from the age
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -118,7 +119,7 @@ def _fit_dynamics(
     """On short paths of samples. `ahead` has the row that follows each, or -1."""
     inputs, targets, count = inputs.astype(np.float32), targets.astype(np.float32), len(inputs)
     constants = np.tile(binary, (_CHUNK, 1)), np.tile(units.astype(np.float32), (_CHUNK, 1))
-    length, training = max(config.multi_step, 1), config.dynamics.grown(count)
+    length, training = max(config.multi_step, 1), config.dynamics
 
     def batches() -> tuple[np.ndarray, ...]:
         rows = rng.integers(count, size=(_CHUNK, length, training.batch))
@@ -178,11 +179,7 @@ def _fit_reward(
     rng: np.random.Generator,
 ) -> Networks:
     """It reads the change of state too, so a plan is never paid for progress it did not make."""
-    steps, targets, training = (
-        steps.astype(np.float32),
-        targets.astype(np.float32),
-        config.reward.grown(len(steps)),
-    )
+    steps, targets, training = steps.astype(np.float32), targets.astype(np.float32), config.reward
 
     def batches() -> tuple[np.ndarray, ...]:
         rows = rng.integers(len(steps), size=(_CHUNK, training.batch))
@@ -240,7 +237,11 @@ def _fit_termination(
     It is trained on imagined next states, which are all that a rollout has. Without their noise,
     plans would steer by differences that the model cannot really predict.
     """
-    terminated, training = data.terminated, config.termination.grown(len(data.rewards))
+    terminated, training = data.terminated, config.termination
+    growth = np.clip(len(terminated), *config.termination_growth) / config.termination_growth[0]
+    training = replace(
+        training, steps=int(growth * training.steps), rate=training.rate / growth**0.5
+    )
     noise = ensemble.draw_noise(len(terminated), rng)
     imagined = ensemble.sample(data.states, data.encodings, noise).next_states
     steps = np.hstack([imagined, data.encodings, (imagined - data.states) / ensemble.change_units])
