@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from gymnasium import Space
 from protorefine.agents import inspection
 from protorefine.agents.inspection import Explanation
 from protorefine.agents.linear_policy import LinearPolicy
+from protorefine.agents.options import exploration_factor
 from protorefine.agents.spaces.actions import ActionCodec
 from protorefine.agents.spaces.codec import AgentCodec
 from protorefine.agents.spaces.observations import ObservationCodec
@@ -119,7 +121,7 @@ class Inspectable:
             def act(wide: np.ndarray) -> np.ndarray:
                 if (memory.length or codec.band) and policy is self:
                     return self._learner.act(wide, None)
-                if codec.band and codec.baseline and policy is codec.baseline.controller:
+                if codec.band and policy is self.baseline:
                     return codec.band.idle(wide)
                 if isinstance(policy, LinearPolicy) and policy._reads(memory, codec):
                     return policy._act(wide, None)
@@ -167,6 +169,24 @@ class Inspectable:
         if self._learner.controller is None and isinstance(asked := self.settings.memory, int):
             return asked
         return self._learner.memory.length
+
+    @property
+    def baseline(self) -> Any:
+        return self._codec.baseline and self._codec.baseline.controller
+
+    @property
+    def max_deviation(self) -> np.ndarray | float | None:
+        """For a Box, the limit on each axis."""
+        return copy(self._codec.most)
+
+    @property
+    def exploration(self) -> float:
+        """The factor on all exploring. It can be set at any time."""
+        return self._learner.caution.factor
+
+    @exploration.setter
+    def exploration(self, factor: float) -> None:
+        self._learner.caution.factor = exploration_factor(factor)
 
     @property
     def follows_baseline(self) -> bool:

@@ -19,14 +19,12 @@ from protorefine.agents.inspectable import Inspectable
 from protorefine.agents.options import (
     check_basis,
     check_memory,
-    exploration_factor,
     flag,
     generator,
     mismatch,
     whole,
 )
 from protorefine.agents.runner.action_range import RangeCheck
-from protorefine.agents.runner.background import warm_up
 from protorefine.agents.runner.baseline import Absent
 from protorefine.agents.runner.callbacks import Callbacks
 from protorefine.agents.runner.collector import Collector, make_env, warn_of_drift
@@ -148,7 +146,7 @@ class PrototypeLSPI(Inspectable):
         check_memory(config.settings, self._layout)
         self._learner = _new_learner(ReplayBuffer(self._layout), config, generator(self.seed))
         self._learner.band = self._codec.band
-        self._set_caution(exploration)
+        self._learner.caution.share, self.exploration = self._codec.share, exploration
         if env is not None:
             self.set_env(env)
         self._warm_up()
@@ -189,7 +187,9 @@ class PrototypeLSPI(Inspectable):
             callbacks.start(self, {"total_timesteps": end, "tb_log_name": tb_log_name})
             finished = True
             if steps:
-                finished = loop.collect(self._ready_collector(), self._range_check, end, callbacks)
+                # The check takes actions of its own, which any limit on exploring rules out.
+                check = None if self._codec.band or self.exploration < 1 else self._range_check
+                finished = loop.collect(self._ready_collector(), check, end, callbacks)
             if self._learner.stale and (finished or self.last_fit is None):
                 loop.refit(final=True)
             callbacks.end()
@@ -311,10 +311,7 @@ class PrototypeLSPI(Inspectable):
         # The reward function is the user's code, which no worker holds.
         self._learner.set_task(None if self._background else find_goals(env, self._observing))
         self._collector, self._vector_view = Collector(source, self._observing, self._acting), None
-        # Its trial takes actions of its own, which a baseline or less exploration rules out.
-        free = not self._codec.band and self._learner.caution.factor >= 1
-        check = RangeCheck(self._collector, self._acting, self._learner.rng)
-        self._range_check = check if free else None
+        self._range_check = RangeCheck(self._collector, self._acting, self._learner.rng)
 
     # Acting
 
@@ -400,7 +397,8 @@ class PrototypeLSPI(Inspectable):
             check_basis(config.settings, agent._layout)
         check_memory(config.settings, agent._layout)
         agent._learner, agent.num_timesteps = learner, saved.num_timesteps
-        agent._set_caution(options.get("exploration", saved.exploration))
+        learner.caution.share = agent._codec.share
+        agent.exploration = options.get("exploration", saved.exploration)
         agent._episodes.extend(saved.episodes)
         if options.get("seed") is None:
             agent._seed_spent = saved.seed_spent
@@ -452,13 +450,11 @@ class PrototypeLSPI(Inspectable):
         else:
             self._log.dump()
 
-    def _set_caution(self, exploration: Any) -> None:
-        caution = self._learner.caution
-        caution.factor, caution.share = exploration_factor(exploration), self._codec.share
-
     def _warm_up(self) -> None:
         """Do now what would make the first calls of `act` and `observe` wait."""
         if self._background:
+            from protorefine.agents.runner.warm_up import warm_up  # This imports Numba.
+
             warm_up(self._learner, logs=self.tensorboard_log is not None)
 
     def _own(self) -> tuple[OwnLoop, TrainingLoop]:
@@ -532,7 +528,7 @@ class PrototypeLSPI(Inspectable):
     @property
     def _limits(self) -> dict[str, Any]:
         """The limits on exploring that the user has set, for the log."""
-        most, factor = self._codec.most, self._learner.caution.factor
+        most, factor = self.max_deviation, self.exploration
         limits = {} if most is None else {"max_deviation": str(np.squeeze(most))}
         return limits if factor == 1 else limits | {"exploration": factor}
 

@@ -52,6 +52,8 @@ class Controller:
 
     def for_episode(self) -> Self:
         """The function may remember earlier steps, so it must see one episode at a time."""
+        if callable(reset := getattr(self._function, "reset", None)):
+            reset()
         return self
 
     def predict(self, observations: Any, deterministic: bool = True) -> tuple[Any, None]:
@@ -59,7 +61,10 @@ class Controller:
 
     def action_chances(self, states: np.ndarray) -> np.ndarray:
         """(states, actions) frequencies, where both are Discrete from 0."""
-        calls = ([self._function(state) for _ in range(CALLS_PER_STATE)] for state in states)
+        calls = (
+            [self.for_episode()._function(state) for _ in range(CALLS_PER_STATE)]
+            for state in states
+        )
         chosen = (conform(np.array(row, float), self._actions, "action") for row in calls)
         counts = [np.bincount(row, minlength=self._actions.n) for row in chosen]
         return np.array(counts) / CALLS_PER_STATE

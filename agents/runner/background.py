@@ -13,15 +13,12 @@ import threading
 import warnings
 import weakref
 from contextlib import suppress
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from protorefine.agents.runner.refit import Refitted, Wanted
 from protorefine.agents.runner.worker import Done
-from protorefine.learner.threads import fitting_threads
-from protorefine.models.network.availability import require_jax
 
 if TYPE_CHECKING:
     from protorefine.learner.learner import Learner
@@ -77,19 +74,6 @@ class Background:
         for text, at_run_time in answer.warnings:
             warnings.warn(text, RuntimeWarning if at_run_time else UserWarning, stacklevel=5)
         return answer.refitted
-
-
-def warm_up(learner: "Learner", logs: bool) -> None:
-    """Load the modules and the compiled code that a step will need once a fit has come back."""
-    from protorefine.maths.neighbours import build_index, nearest  # These import Numba.
-    from protorefine.models.successors import Successors
-
-    if learner.config.settings.model == "network":
-        require_jax()
-    if logs:
-        import_module("protorefine.logging.events")
-    with fitting_threads():
-        learner.prepare()
 
 
 class _Link:

@@ -40,20 +40,15 @@ class Baseline:
                 f"can be called so or has SB3's predict, not {controller!r:.80}."
             )
         self.controller, self.observing, self.acting = controller, observing, acting
-        self.predicts, self.stateful = predicts, callable(getattr(controller, "reset", None))
+        self.predicts, self.stateful = predicts, _has_state(controller)
         self.takes_masks = (
             predicts and "action_masks" in inspect.signature(controller.predict).parameters
         )
         self.reserved = self.borrowed = False
 
-    @property
-    def side_by_side(self) -> bool:
-        """Whether it can be in several episodes at once."""
-        return self._copy() is not None
-
     def start(self, own: bool = False, alone: bool = True) -> "Episode":
         """An episode of the user's `own` object, or of a copy if it has to be or can be one."""
-        controller = self.controller if own else self._copy()
+        controller = self.controller if own else _copy(self.controller)
         if controller is None:
             if self.reserved or not alone:
                 when = "after close()" if self.reserved else "with one environment"
@@ -66,15 +61,6 @@ class Baseline:
         if self.stateful:
             controller.reset()
         return Episode(self, controller)
-
-    def _copy(self) -> Any:
-        if not self.stateful:
-            return self.controller
-        try:
-            other = deepcopy(self.controller)
-        except Exception:  # It may hold a socket or a lock, and each refuses in its own way.
-            return None
-        return None if other is self.controller else other
 
 
 class Episode:
@@ -107,6 +93,32 @@ class Episode:
                 f"At the observation {observation!r:.80} the baseline returned {action!r:.80}, "
                 f"which is not an action in {baseline.acting.space}."
             ) from error
+
+
+def require_baseline(controller: Any) -> None:
+    """Refuse at once an agent that would fail at its first action."""
+    if isinstance(controller, Absent):
+        controller(None)
+
+
+def most_copies(controller: Any) -> int | None:
+    """1 if this baseline can be in only one episode at a time, and otherwise None."""
+    return 1 if controller is not None and _copy(controller) is None else None
+
+
+def _has_state(controller: Any) -> bool:
+    return callable(getattr(controller, "reset", None))
+
+
+def _copy(controller: Any) -> Any:
+    """One that can be in another episode at the same time, or None."""
+    if not _has_state(controller):
+        return controller
+    try:
+        other = deepcopy(controller)
+    except Exception:  # It may hold a socket or a lock, and each refuses in its own way.
+        return None
+    return None if other is controller else other
 
 
 def _as_given(observing: ObservationCodec, row: np.ndarray) -> Any:

@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
         action_space=data.action_space,
         seed=config.seed,
         tensorboard_log=tensorboard_log,
-        **config.settings,
+        **config.agent_options,
     ).fit(data)
     output = args.output if args.output.suffix.lower() == ".zip" else Path(f"{args.output}.zip")
     agent.save(output)

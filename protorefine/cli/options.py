@@ -131,6 +131,20 @@ def add_setting_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "-conf", "--conf-file", type=user_path, metavar="YAML", help="the same and more, in a file"
     )
+    add_baseline(group, "a controller to start from, and to stay near")
+    group.add_argument(
+        "--max-deviation",
+        nargs="+",
+        type=float,
+        metavar="X",
+        help="the most that an action differs from the baseline's, or that for each axis; for "
+        "finite actions, the share of exploring steps that may differ",
+    )
+    group.add_argument("--exploration", type=float, metavar="X", help="a factor on exploring (1)")
+
+
+def add_baseline(parser: Any, meaning: str) -> None:
+    parser.add_argument("--baseline", metavar="MODULE:NAME", help=meaning)
 
 
 def configured(config: RunConfig, args: argparse.Namespace) -> RunConfig:
@@ -140,6 +154,9 @@ def configured(config: RunConfig, args: argparse.Namespace) -> RunConfig:
         for name in ("env", "env_kwargs", "gym_packages", "env_wrapper", "n_timesteps", "seed")
         if (value := getattr(args, name, None)) not in (None, [], {}, -1)
     }
+    for name in ("baseline", "max_deviation", "exploration"):
+        if (value := getattr(args, name, None)) is not None:
+            flags[name] = value[0] if isinstance(value, list) and len(value) == 1 else value
     if getattr(args, "conf_file", None):
         config = config.updated_from(args.conf_file, args.env or config.env)
     return config.updated(getattr(args, "hyperparams", {})).updated(flags)

@@ -10,9 +10,11 @@ from typing import Any
 import gymnasium as gym
 
 from protorefine.agents.prototype_lspi import PrototypeLSPI
-from protorefine.cli.options import at_least, configured, user_path
+from protorefine.agents.runner.baseline import most_copies, require_baseline
+from protorefine.cli.options import add_baseline, at_least, configured, user_path
 from protorefine.experiments.train.config import RunConfig
 from protorefine.experiments.train.folder import RunFolder, numbered_run
+from protorefine.experiments.user_code import find_baseline
 
 
 def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +28,7 @@ def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--exp-id", type=at_least(0), default=0, metavar="N", help="which of them (0: the latest)"
     )
+    add_baseline(group, "the controller that it learned beside (the run's own)")
     which = group.add_mutually_exclusive_group()
     which.add_argument("--load-best", action="store_true", help="the run's best evaluated agent")
     which.add_argument(
@@ -80,8 +83,9 @@ def recorded_config(run: RunFolder | None) -> RunConfig:
     return replace(RunConfig().updated_from(run.config_file), seed=None, settings={})
 
 
-def fitted_agent(file: Path) -> PrototypeLSPI:
-    agent = PrototypeLSPI.load(file, tensorboard_log=None)
+def fitted_agent(file: Path, baseline: str | None = None) -> PrototypeLSPI:
+    controller = find_baseline(baseline) if baseline else None
+    agent = PrototypeLSPI.load(file, tensorboard_log=None, baseline=controller)
     if agent.model_kind is None:
         raise ValueError(f"{file} has no policy yet: train or fit the agent first.")
     return agent
@@ -93,8 +97,10 @@ def agent_in_env(
 ) -> Iterator[tuple[PrototypeLSPI, list[gym.Env]]]:
     """The chosen agent and copies of its environment, as recorded unless flags say otherwise."""
     file, run = chosen_agent(args)
-    agent = fitted_agent(file)
-    recipe = configured(recorded_config(run), args).recipe
+    config = configured(recorded_config(run), args)
+    agent, recipe = fitted_agent(file, config.baseline), config.recipe
+    require_baseline(agent.baseline)
+    copies = copies or most_copies(agent.baseline)
     with ExitStack() as stack:
         envs = recipe.make_copies(stack, episodes, copies, **env_kwargs)
         agent.set_env(envs[0])  # refuses spaces that do not fit

@@ -102,6 +102,8 @@ def _summary(training: TrainingRun, words: list[str]) -> dict[str, object]:
         rows["Score"] = score(training.evaluations[agent.num_timesteps])
     elif returns := [episode["r"] for episode in agent.ep_info_buffer]:
         rows["Score"] = f"{fmean(returns):.4g} while exploring, over {len(returns)} episodes"
+    if agent.follows_baseline:
+        rows["Policy"] = "still the baseline, as the samples show no gain on it"
     rows["Saved"] = folder.agent_file
     if agent.num_timesteps < training.end:
         rows["Resume"] = _resume_command(training, words)

@@ -28,15 +28,32 @@ def find_module(name: str) -> ModuleType:
 
 def find_function(name: str, purpose: str) -> Callable[..., Any]:
     """`module:function`, or `module:object.method`. `purpose` says in errors what it must do."""
+    function = _find(name)
+    if not callable(function) or isinstance(function, type):
+        raise ValueError(f"{name} must be a function {purpose}.")
+    return function
+
+
+def find_baseline(name: str) -> Any:
+    """The same for a controller, which may also be an object with SB3's `predict`."""
+    if not all(name.partition(":")):
+        raise ValueError(f"Name a baseline as MODULE:NAME, such as plant:rule, not {name!r}.")
+    found = _find(name)
+    if isinstance(found, type) or not (callable(found) or hasattr(found, "predict")):
+        raise ValueError(
+            f"{name} must be a function from an observation to an action, or an object (not its "
+            "class) that can be called so or has SB3's predict."
+        )
+    return found
+
+
+def _find(name: str) -> Any:
     module_name, _, path = name.partition(":")
     try:
         module = find_module(module_name)
     except SyntaxError as error:
         raise ValueError(f"Cannot import {module_name!r}: {error}.") from error
     try:
-        function = functools.reduce(getattr, path.split("."), module)
+        return functools.reduce(getattr, path.split("."), module)
     except AttributeError as error:
         raise ValueError(f"{module_name} has no function named {path!r}.") from error
-    if not callable(function) or isinstance(function, type):
-        raise ValueError(f"{name} must be a function {purpose}.")
-    return function

@@ -23,6 +23,8 @@ def controller_settings(name: str, env: gym.Env) -> dict[str, Any]:
 
     def reporting(observation: Any) -> Any:
         try:
+            if callable(reset := getattr(function, "reset", None)):
+                reset()
             return function(observation)
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[1:2]

@@ -10,11 +10,13 @@ from typing import Any, Self
 import yaml
 
 from protorefine.experiments.environments import EnvRecipe, WrapperEntry
+from protorefine.experiments.user_code import find_baseline
 from protorefine.settings import Settings, unknown_setting
 
 SETTING_KEYS = tuple(setting.name for setting in fields(Settings))
-AGENT_KEYS = (*SETTING_KEYS, "use_masks")
+AGENT_KEYS = (*SETTING_KEYS, "use_masks", "max_deviation", "exploration")
 EXPECTED = {
+    "baseline": "a controller's name, such as plant:rule",
     "env": "a Gymnasium id",
     "env_kwargs": "names with values, such as {is_slippery: false}",
     "env_wrapper": "a wrapper class's full name, or a list of them",
@@ -40,6 +42,7 @@ class RunConfig:
     gym_packages: tuple[str, ...] = ()
     n_timesteps: int = 10_000
     seed: int | None = None
+    baseline: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -47,6 +50,11 @@ class RunConfig:
         if self.env is None:
             raise ValueError("Name the environment with --env, such as --env CartPole-v1.")
         return EnvRecipe(self.env, self.env_kwargs, self.gym_packages, self.env_wrapper)
+
+    @property
+    def agent_options(self) -> dict[str, Any]:
+        """The settings, with the baseline that is named."""
+        return {**self.settings, "baseline": self.baseline and find_baseline(self.baseline)}
 
     def updated(self, entries: Mapping[str, Any]) -> Self:
         """Checked entries override these ones; `env_kwargs` are overridden one by one."""
@@ -81,6 +89,7 @@ class RunConfig:
             "gym_packages": list(self.gym_packages),
             "env_kwargs": dict(self.env_kwargs),
             "env_wrapper": list(self.env_wrapper),
+            **({"baseline": self.baseline} if self.baseline else {}),
             **self.settings,
         }
         return yaml.dump({self.env: entries}, Dumper=_Dumper, sort_keys=False)
@@ -94,7 +103,7 @@ def _checked(key: str, value: Any) -> Any:
     if isinstance(value, float) and value.is_integer():
         value = int(value)  # the Zoo writes `n_timesteps: !!float 1e5`
     match key, value:
-        case "env", str():
+        case ("env", str()) | ("baseline", str() | None):
             return value
         case "env_kwargs", None | Mapping():
             return value or {}
@@ -110,7 +119,7 @@ def _checked(key: str, value: Any) -> Any:
             return value
         case "use_masks", bool():
             return value
-        case _ if key in SETTING_KEYS:
+        case _ if key in AGENT_KEYS and key not in EXPECTED:  # The agent checks these.
             return value
     if key in EXPECTED:
         given = f"the text {value!r}" if isinstance(value, str) else repr(value)

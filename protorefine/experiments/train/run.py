@@ -13,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 from protorefine.agents.prototype_lspi import PrototypeLSPI
+from protorefine.agents.runner.baseline import most_copies, require_baseline
 from protorefine.agents.runner.evaluation import Evaluation, run_episodes
 from protorefine.experiments.train.config import RunConfig
 from protorefine.experiments.train.folder import Monitor, RunFolder
@@ -63,15 +64,21 @@ class TrainingRun:
         with ExitStack() as envs:
             env = envs.enter_context(closing(config.recipe.make()))
             self.agent = _agent(config, env, trained_agent)
+            require_baseline(self.agent.baseline)
             self._eval_envs: Sequence[gym.Env] = ()
             if options.eval_freq:
+                copies = options.n_eval_envs or most_copies(self.agent.baseline)
                 self._eval_envs = config.recipe.make_copies(
-                    envs, options.eval_episodes, options.n_eval_envs, **options.eval_env_kwargs
+                    envs, options.eval_episodes, copies, **options.eval_env_kwargs
                 )
             if self._eval_envs and options.eval_env_kwargs:
                 self.agent.set_env(self._eval_envs[0])  # refuses spaces that do not fit
                 self.agent.set_env(env)
             settings = {**asdict(self.agent.settings), "use_masks": self.agent.use_masks}
+            if self.agent.max_deviation is not None:
+                settings["max_deviation"] = np.squeeze(self.agent.max_deviation).tolist()
+            if self.agent.exploration != 1:
+                settings["exploration"] = self.agent.exploration
             self.config = replace(config, seed=self.agent.seed, settings=settings)
             self._open_folders()
             self._envs = envs.pop_all()
@@ -176,8 +183,8 @@ def _require_writable(folder: Path) -> None:
 def _agent(config: RunConfig, env: gym.Env, trained_agent: Path | None) -> PrototypeLSPI:
     if trained_agent is None:
         seed = secrets.randbits(32) if config.seed is None else config.seed  # so it is on record
-        return PrototypeLSPI(env, seed=seed, **config.settings)
-    overrides = {**config.settings, "tensorboard_log": None}
+        return PrototypeLSPI(env, seed=seed, **config.agent_options)
+    overrides = {**config.agent_options, "tensorboard_log": None}
     agent = PrototypeLSPI.load(trained_agent, env, **overrides)
     # Repeating the first run's seed must not set its random state back to the start.
     if config.seed in (None, agent.seed):
