@@ -1,5 +1,6 @@
 """The actions that the agent takes while it learns on continuous states."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Protocol
 
@@ -137,6 +138,22 @@ class NoisyExplorer:
             self._held[fresh] = random_actions(self._actions, count, masks, rng)[fresh]
             self._held_from[fresh], self._hold_left[fresh] = embeddings[fresh], config.hold_steps
         return holding | fresh
+
+
+class DitherExplorer(NoisyExplorer):
+    """Noise around a baseline's continuous action, whose deviation is 0, and not around the plan's.
+
+    A plan is judged against the baseline, so the samples must show where the baseline goes.
+    """
+
+    def __init__(self, fit: Fit) -> None:
+        usual = getattr(fit.config, fit.kind).exploration
+        super().__init__(fit, replace(usual, noise=fit.config.safety.dither))
+
+    def _planned(
+        self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator
+    ) -> np.ndarray:
+        return np.zeros_like(self._noise)
 
 
 class NoveltyExplorer(NoisyExplorer):
