@@ -1,20 +1,26 @@
 """Writing a policy in the format that a file's name asks for, and playing what was written."""
 
+import errno
 import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from gymnasium import Space
 
-from protorefine.agents.export import onnx_file, python_file
-from protorefine.agents.export.scorers import scorer_of
-from protorefine.agents.spaces.actions import ActionCodec, action_codec, flat_layout
+from protorefine.agents.export import c_file, onnx_file, python_file
+from protorefine.agents.export.blueprint import Blueprint
+from protorefine.agents.export.players import Step, c_player, onnx_player, python_player
+from protorefine.agents.spaces.actions import ActionCodec, action_codec, given_masks
 from protorefine.agents.spaces.observations import ObservationCodec
 from protorefine.control.policy import LinearPolicy
 from protorefine.files import PathLike, write_atomically
+from protorefine.learner.band import Band
 from protorefine.learner.memory import Memory
 
-FORMATS = {".onnx": onnx_file, ".py": python_file}
+_PRECISIONS = {".c": ("float32",), ".onnx": ("float32", "float64"), ".py": ("float64",)}
+_PLAYERS = {".c": c_player, ".onnx": onnx_player, ".py": python_player}
 
 
 def write_policy(
@@ -24,25 +30,38 @@ def write_policy(
     observing: ObservationCodec,
     acting: ActionCodec,
     masked: bool,
+    band: Band | None = None,
+    precision: str = "auto",
 ) -> None:
     if masked and not acting.count:
         raise ValueError(f"Action masks need finitely many actions, not {acting.space}; omit them.")
-    if _format(path) is python_file and _holds_other_code(Path(path)):
-        raise FileExistsError(
-            f"'{os.fspath(path)}' holds code that is not an exported policy. Choose another name."
+    suffix, path = _suffix(path), Path(path)
+    if precision not in (allowed := ("auto", *_PRECISIONS[suffix])):
+        names = " or ".join(map(repr, allowed))
+        raise ValueError(
+            f"The precision of a {suffix} file must be {names}, not {precision!r:.80}."
         )
-    layout = memory.wide_layout if memory.length else flat_layout(observing, acting)
-    content = _format(path).render(scorer_of(linear, layout), memory, observing, acting, masked)
-    with write_atomically(path) as file:
-        file.write(content)
+    plan = Blueprint.of(linear, memory, observing, acting, band)
+    if suffix == ".onnx":
+        contents = {path: onnx_file.render(plan, masked, precision)}
+    else:
+        contents = c_file.render(plan, path) if suffix == ".c" else {path: python_file.render(plan)}
+        for each in filter(_holds_other_code, contents):
+            raise FileExistsError(
+                f"'{each}' holds code that is not an exported policy. Choose another name."
+            )
+    _write_together(contents)
 
 
 class ExportedPolicy:
-    """A file that `write_policy` has just written, behind SB3's `predict` for batches."""
+    """A file that `write_policy` has written, behind SB3's `predict` for batches."""
 
     def __init__(self, path: PathLike, observation_space: Space, action_space: Space) -> None:
-        codecs = ObservationCodec(observation_space), action_codec(action_space)
-        self._predict = _format(path).load(path, *codecs)
+        self._observing, self._acting = (
+            ObservationCodec(observation_space),
+            action_codec(action_space),
+        )
+        self._play = _PLAYERS[_suffix(path)](Path(path).absolute(), self._acting)
 
     def predict(
         self,
@@ -51,8 +70,21 @@ class ExportedPolicy:
         episode_start: Any = None,
         deterministic: bool = True,
         action_masks: Any = None,
+        baseline_action: Any = None,
     ) -> tuple[Any, Any]:
-        return self._predict(observations, state, episode_start, action_masks)
+        rows, parts = self._observing.encode(observations)[0], self._acting.parts
+        if state is not None and episode_start is not None:
+            state = state * np.logical_not(episode_start).reshape(-1, 1)
+        masks = None if action_masks is None else given_masks(self._acting, action_masks, len(rows))
+        baseline = None if baseline_action is None else parts.flatten(baseline_action)
+        actions, state = self._play(Step(rows, state, masks, baseline))
+        return parts.assemble(parts.flatten(actions)), state
+
+
+def _suffix(path: PathLike) -> str:
+    if (suffix := Path(path).suffix.lower()) not in _PRECISIONS:
+        raise ValueError(f"Cannot export to '{os.fspath(path)}': end its name in .c, .onnx or .py.")
+    return suffix
 
 
 def _holds_other_code(path: Path) -> bool:
@@ -61,7 +93,13 @@ def _holds_other_code(path: Path) -> bool:
     return bool(code) and b"exported by protorefine" not in code
 
 
-def _format(path: PathLike) -> Any:
-    if (suffix := Path(path).suffix.lower()) not in FORMATS:
-        raise ValueError(f"Cannot export to '{os.fspath(path)}': end its name in .onnx or .py.")
-    return FORMATS[suffix]
+def _write_together(contents: dict[Path, bytes]) -> None:
+    """No old file is replaced until all the new ones are on disk."""
+    for path in filter(Path.is_dir, contents):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
+    with ExitStack() as stack:
+        for path, content in contents.items():
+            file = stack.enter_context(write_atomically(path))
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())

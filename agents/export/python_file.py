@@ -1,70 +1,52 @@
 """The policy as one Python module that needs only NumPy: code first, then plain numbers."""
 
 import json
-import os
 import pprint
-import runpy
 import textwrap
 from collections.abc import Callable
-from importlib import resources
+from functools import partial
 from typing import Any
 
-import jinja2
 import numpy as np
 from gymnasium import spaces
 
-from protorefine import __version__
-from protorefine.agents.export.scorers import Scorer, Table
-from protorefine.agents.spaces.actions import ActionCodec
-from protorefine.agents.spaces.observations import ObservationCodec, bounds
-from protorefine.data.arrays import leaves
-from protorefine.files import PathLike
-from protorefine.learner.memory import Memory
+from protorefine.agents.export.blueprint import Blueprint
+from protorefine.agents.export.scorers import Table
+from protorefine.agents.export.templates import filled
 from protorefine.maths.neighbours import TIE
 
 _DIGITS = 11  # of fitted weights: all 17 would add half to the file and nothing to a float32 action
 _WIDTH = 100
 
 
-def render(
-    scorer: Scorer, memory: Memory, observing: ObservationCodec, acting: ActionCodec, masked: bool
-) -> bytes:
-    """The module takes masks for all finite actions, whether or not `masked` asks for it."""
-    jinja = jinja2.Environment(
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    jinja.filters |= {"exact": _written, "fitted": lambda numbers: _written(numbers, _DIGITS)}
-    template = resources.files(__package__).joinpath("policy.py.j2").read_text(encoding="utf-8")
-    space, (low, high) = acting.space, bounds(acting.space)
-    source = jinja.from_string(template).render(
-        version=__version__,
+def render(plan: Blueprint) -> bytes:
+    """The module takes masks for all finite actions."""
+    scorer, observing = plan.scorer, plan.observing
+    arrays = [part for _, part in plan.acting.parts.arrays]
+    filters: dict[str, Callable[..., str]] = {
+        "exact": _written,
+        "fitted": partial(_written, digits=_DIGITS),
+        # Names and the keys of a Dict are the only text of the user's, and stand only in these.
+        "literal": partial(pprint.pformat, width=_WIDTH - 15, sort_dicts=False, compact=True),
+    }
+    source = filled(
+        "policy.py.j2",
+        filters,
+        plan=plan,
         kind=type(scorer).__name__,
         scorer=scorer,
-        memory=memory if memory.length else None,
+        memory=plan.memory if plan.memory.length else None,
         flagged=not isinstance(scorer, Table) and not np.isnan(scorer.normaliser.labels).all(),
         tie=TIE,
-        # The keys of a Dict are the only text of the user's, and stand only in this literal.
-        shapes=pprint.pformat(_shapes(observing.space), width=_WIDTH - 10, sort_dicts=False),
+        shapes=_shapes(observing.space),
         nested=isinstance(observing.space, spaces.Dict | spaces.Tuple),
-        size=observing.size,
-        whole=_whole_numbers(observing),
-        actions=acting.decode(np.arange(acting.count)) if acting.count else None,
-        action_shape=tuple(map(int, space.shape)),
-        action_type=np.dtype(space.dtype),
-        action_low=low,
-        action_high=high,
-        action_counts=[int(count) for count in high - low + 1],
-        bits=isinstance(space, spaces.MultiBinary),
+        # For each column that must be whole: its number and its limits.
+        whole=np.column_stack([np.arange(observing.size), *plan.observed_limits])[observing.whole],
+        action_shapes=_shapes(plan.acting.space),
+        action_types=[part.dtype.name for part in arrays],
+        bits=[isinstance(part, spaces.MultiBinary) for part in arrays],
     )
     return source.encode()
-
-
-def load(path: PathLike, observing: ObservationCodec, acting: ActionCodec) -> Callable[..., Any]:
-    """The file's `predict_with_state`, from its source so that no stale bytecode can stand in."""
-    return runpy.run_path(os.path.abspath(path))["predict_with_state"]
 
 
 def _shapes(space: Any) -> Any:
@@ -75,14 +57,6 @@ def _shapes(space: Any) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(map(_shapes, space.spaces))
     return list(map(int, space.shape))
-
-
-def _whole_numbers(observing: ObservationCodec) -> np.ndarray:
-    """(n, 3) each column that must be whole, and its limits. As for the agent, a Box has none."""
-    parts = [part for _, part in leaves(observing.space)]
-    boxed = np.hstack([np.full(p.shape, isinstance(p, spaces.Box)).ravel() for p in parts])
-    limits = np.where(boxed, [[-np.inf], [np.inf]], [observing.low, observing.high])
-    return np.column_stack([np.arange(observing.size), *limits])[observing.whole]
 
 
 def _written(numbers: np.ndarray, digits: int | None = None) -> str:

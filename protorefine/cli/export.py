@@ -1,4 +1,4 @@
-"""Write a saved agent's policy as ONNX or Python, or its samples as CSV, NPZ or for Minari."""
+"""Write a saved agent's policy as C, ONNX or Python, or its samples as CSV, NPZ or for Minari."""
 
 import argparse
 from contextlib import ExitStack
@@ -27,14 +27,20 @@ from protorefine.cli.saved_runs import (
 from protorefine.cli.summary import print_rows, score, warn_of_cap
 from protorefine.experiments.train.config import RunConfig
 
-POLICIES, SAMPLES = (".onnx", ".py"), (".csv", ".npz")
+POLICIES, SAMPLES = (".c", ".onnx", ".py"), (".csv", ".npz")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group(required=True).add_argument
-    meaning = "the policy as .onnx or .py, or the samples as .csv or .npz"
+    meaning = "the policy as .c, .onnx or .py, or the samples as .csv or .npz"
     add("-o", "--output", type=user_path, metavar="FILE", help=meaning)
     add("--minari", metavar="ID", help="a new local Minari dataset, such as mine/cartpole-v0")
+    parser.add_argument(
+        "--precision",
+        choices=("auto", "float32", "float64"),
+        default="auto",
+        help="of an ONNX model (auto: float32 where that gives the same actions)",
+    )
     group = parser.add_argument_group("scoring an exported policy beside the agent's predict")
     add = group.add_argument
     add("--episodes", type=at_least(0), default=20, metavar="N", help="0 to skip it (20)")
@@ -49,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
     suffix = args.output.suffix.lower() if args.output else None
     if args.output and suffix not in POLICIES + SAMPLES:
         raise ValueError(
-            f"Cannot write '{args.output}': end its name in .onnx or .py for the policy, "
+            f"Cannot write '{args.output}': end its name in .c, .onnx or .py for the policy, "
             "or in .csv or .npz for the samples."
         )
     file, folder = chosen_agent(args)
@@ -72,7 +78,7 @@ def _export_policy(args: argparse.Namespace, file: Path, config: RunConfig) -> N
     masked = agent.use_masks and agent.transitions().action_masks is not None
     with ExitStack() as stack:
         envs, obstacle = _environments(args, config, agent, stack)
-        policy.export(args.output, action_masks=masked)
+        policy.export(args.output, action_masks=masked, precision=args.precision)
         print_rows(_description(args.output, config, masked, policy.memory_length))
         try:
             exported = ExportedPolicy(args.output, agent.observation_space, agent.action_space)
@@ -125,17 +131,24 @@ def _environments(
 
 
 def _description(output: Path, config: RunConfig, masked: bool, memory: int) -> dict[str, object]:
-    rows: dict[str, object] = {"Wrote": f"{output} ({output.stat().st_size / 1000:,.1f} kB)"}
+    from protorefine.agents.export import c_text, onnx_file  # These are slow to import too.
+
+    suffix, size = output.suffix.lower(), f"{output.stat().st_size / 1000:,.1f} kB"
+    rows: dict[str, object] = {"Wrote": f"{output} ({size})"}
+    step = f"{c_text.identifier(output.stem)}_step"
+    if suffix == ".c":
+        rows["Wrote"] = f"{output} ({size} of text) and {output.with_suffix('.h')}"
+    if suffix == ".onnx":
+        rows["Precision"] = onnx_file.precision_of(output)
     if masked:
-        rows["Masks"] = (
-            "The agent learned with action masks; give them to the file as action_masks."
-        )
+        how = f"to {step}" if suffix == ".c" else "to the file as action_masks"
+        rows["Masks"] = f"The agent learned with action masks; give them {how}."
     if memory:
-        how = (
-            "next_state back as state"
-            if output.suffix.lower() == ".onnx"
-            else "back the state from predict_with_state"
-        )
+        how = {
+            ".c": f"the same state, through {step}",
+            ".onnx": "next_state back as state",
+            ".py": "back the state from predict_with_state",
+        }[suffix]
         rows["Memory"] = f"{memory} step{'s' * (memory > 1)}; at each step, give the file {how}."
     if config.env_wrapper:
         names = (name if isinstance(name, str) else ", ".join(name) for name in config.env_wrapper)

@@ -64,7 +64,7 @@ class Case:
         self.finite = not isinstance(agent.action_space, Box) or agent.action_space.dtype == np.int8
         self.python, self.onnx = stem.with_suffix(".py"), stem.with_suffix(".onnx")
         for path in (self.python, self.onnx):
-            self.policy.export(path, action_masks=self.finite)
+            self.policy.export(path, action_masks=self.finite, precision="float64")
         self.predict, self.session = runpy.run_path(self.python)["predict"], session(self.onnx)
         space = batch_space(agent.observation_space, 200)
         space.seed(0)
@@ -275,7 +275,7 @@ def test_a_failed_export_leaves_the_old_file(cases, tmp_path, monkeypatch):
     policy, names = cases("Pendulum").policy, ["old.onnx", "old.py", "old.txt"]
     for name in names:
         (tmp_path / name).write_text(old := "# exported by protorefine")
-    with pytest.raises(ValueError, match=r"old\.txt.*\.onnx or \.py"):
+    with pytest.raises(ValueError, match=r"old\.txt.*\.c, \.onnx or \.py"):
         policy.export(tmp_path / "old.txt")
     with pytest.raises(ValueError, match="finitely many actions"):
         policy.export(tmp_path / "old.onnx", action_masks=True)
