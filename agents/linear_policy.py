@@ -67,16 +67,21 @@ class LinearPolicy:
         """Whether that memory's windows are those that this policy reads."""
         return np.array_equal(self._memory.depths, memory.depths)
 
-    def export(self, path: PathLike, *, action_masks: bool = False) -> None:
+    def export(
+        self, path: PathLike, *, action_masks: bool = False, precision: str = "auto"
+    ) -> None:
         """Write a file that gives `predict`'s actions without this package.
 
         Args:
-            path: Ends in ".onnx", or in ".py" for a module that needs only NumPy. A failure
-                leaves an old file whole.
-            action_masks: Give the ONNX model an input for masks. The module takes them
+            path: Ends in ".onnx", in ".py" for a module that needs only NumPy, or in ".c" for C99
+                with a header beside it. A failure leaves old files whole.
+            action_masks: Give the ONNX model an input for masks. The other files take them
                 in any case.
+            precision: Of the ONNX model's arithmetic: "float32", "float64", or "auto" for
+                float32 where that gives the same actions.
         """
         # Imported here, as it brings Numba and SciPy, which `import protorefine` leaves for later.
         from protorefine.agents.export.files import write_policy
 
-        write_policy(path, self._linear, self._memory, self._observing, self._acting, action_masks)
+        parts = self._linear, self._memory, self._observing, self._acting
+        write_policy(path, *parts, action_masks, precision=precision)
