@@ -4,59 +4,72 @@ import os
 import sys
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
-from functools import partial
-from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Never, Self
 
 import numpy as np
 from gymnasium import Space
 
-from protorefine.agents import inspection
 from protorefine.agents.checkpoint.agent import SavedAgent
 from protorefine.agents.checkpoint.archive import PathOrFile, refusing_damage
 from protorefine.agents.goals import find_goals
-from protorefine.agents.inspection import Explanation
-from protorefine.agents.linear_policy import LinearPolicy
+from protorefine.agents.inspectable import Inspectable
+from protorefine.agents.options import (
+    check_basis,
+    check_memory,
+    exploration_factor,
+    flag,
+    generator,
+    mismatch,
+    whole,
+)
 from protorefine.agents.runner.action_range import RangeCheck
+from protorefine.agents.runner.background import warm_up
+from protorefine.agents.runner.baseline import Absent
 from protorefine.agents.runner.callbacks import Callbacks
 from protorefine.agents.runner.collector import Collector, make_env, warn_of_drift
 from protorefine.agents.runner.layers import wrappers
 from protorefine.agents.runner.loop import TrainingLoop
-from protorefine.agents.runner.signals import SignalGate
+from protorefine.agents.runner.own_loop import OwnLoop
+from protorefine.agents.runner.pilot import Pilot
 from protorefine.agents.runner.sources import source_for
 from protorefine.agents.runner.views import SingleView, vector_view
-from protorefine.agents.spaces.actions import action_codec, flat_layout
+from protorefine.agents.spaces.codec import AgentCodec
 from protorefine.agents.spaces.observations import ObservationCodec
-from protorefine.agents.spaces.policies import ObservationFunction, Predictor, flat_policy
-from protorefine.agents.spaces.transitions import to_samples, to_transitions
+from protorefine.agents.spaces.policies import Predictor
 from protorefine.config import Config
-from protorefine.data.samples import Layout, Samples
 from protorefine.data.transitions import Transitions
 from protorefine.files import PathLike
 from protorefine.learner.buffer import ReplayBuffer
 from protorefine.learner.threads import fitting_threads
-from protorefine.logging import pictures
 from protorefine.logging.logger import Logger, imported_sb3_logger, run_folder
 from protorefine.logging.progress import fit_bar, step_bar
-from protorefine.logging.training_log import EPISODE_WINDOW, Episode, TrainingLog
-from protorefine.models.actions import MAX_GRID_AXES, has_full_grid
+from protorefine.logging.training_log import EPISODE_WINDOW, TrainingLog
 from protorefine.models.network.availability import require_jax
 from protorefine.models.outliers import find_outlier
-from protorefine.settings import COUNT_BASES, Settings
+from protorefine.settings import Settings
 
 if TYPE_CHECKING:
-    from protorefine.learner.fit import FittedModel
     from protorefine.learner.learner import Learner
-    from protorefine.learner.report import FitReport
 
-_OPTIONS = "seed", "tensorboard_log", "verbose", "use_masks"  # Those that are not settings.
+# The options that are not settings.
+_OPTIONS = (
+    "seed",
+    "tensorboard_log",
+    "verbose",
+    "use_masks",
+    "baseline",
+    "max_deviation",
+    "exploration",
+    "background",
+)
+_RUN_NAME = "PrototypeLSPI"
 _LARGE_LOG = 20_000  # observation values, from which a fit takes seconds
 
 
-class PrototypeLSPI:
+class PrototypeLSPI(Inspectable):
     """Estimates a model from samples, builds features by prototype refinement, acts by LSPI.
 
     Args:
@@ -66,6 +79,12 @@ class PrototypeLSPI:
         tensorboard_log: The folder under which each run gets one of its own.
         verbose: From 1, print what is logged.
         use_masks: Obey the environment's `info["action_mask"]` or `action_masks()`.
+        baseline: The user's controller: a function of one observation, or an object with SB3's
+            `predict`. If it has a state, it must have a `reset`.
+        max_deviation: For a Box, the most that an action differs from the baseline's, in its own
+            units. For finite actions, the largest share of exploring steps that differ.
+        exploration: A factor on all exploring noise and random actions.
+        background: Fit in another process, while the loop goes on with the last policy.
         **settings: gamma, basis, learn_metric, n_prototypes, max_samples, max_states, model,
             lookahead, memory; and, for benchmarks, any tuned number of `Config` by its dotted name.
     """
@@ -80,6 +99,10 @@ class PrototypeLSPI:
         tensorboard_log: PathLike | None = None,
         verbose: int = 0,
         use_masks: bool = True,
+        baseline: Any = None,
+        max_deviation: Any = None,
+        exploration: float = 1.0,
+        background: bool = False,
         **settings: Any,
     ) -> None:
         if mistaken:
@@ -88,19 +111,23 @@ class PrototypeLSPI:
                 "'MlpPolicy': PrototypeLSPI('CartPole-v1', gamma=0.99)."
             )
         config = Config.from_mapping(settings, _OPTIONS)
-        if not isinstance(use_masks, bool | np.bool_):
-            raise ValueError(f"use_masks must be True or False, not {use_masks!r}.")
+        self._use_masks, self._background = (
+            flag("use_masks", use_masks),
+            flag("background", background),
+        )
         if not isinstance(tensorboard_log, str | os.PathLike | None):
             raise ValueError(f"tensorboard_log must be a folder or None, not {tensorboard_log!r}.")
-        self.seed = None if seed is None else _whole("seed", seed)
-        self.tensorboard_log, self.verbose = tensorboard_log, _whole("verbose", verbose)
+        self.seed = None if seed is None else whole("seed", seed)
+        self.tensorboard_log, self.verbose = tensorboard_log, whole("verbose", verbose)
         self.num_timesteps, self._logger_given = 0, False
         self.logger: Any = Logger()
-        self._use_masks, self._seed_spent = bool(use_masks), False
-        self._episodes: deque[Episode] = deque(maxlen=EPISODE_WINDOW)
+        self._seed_spent = False
+        self._episodes = deque(maxlen=EPISODE_WINDOW)
         self._collector: Collector | None = None
         self._vector_view: Any = None
         self._log: TrainingLog | None = None
+        self._own_loop: OwnLoop | None = None
+        self._own_run: tuple[TrainingLoop, ExitStack] | None = None  # its log and its worker
         if env is not None:
             env = make_env(env) if isinstance(env, str) else env
             source = source_for(env, use_masks=False)
@@ -110,15 +137,18 @@ class PrototypeLSPI:
                 action_space = source.action_space
         if observation_space is None or action_space is None:
             raise ValueError("Give an env, or else both observation_space and action_space.")
-        self._observing = ObservationCodec(observation_space)
-        self._acting = action_codec(action_space)
-        self._layout = flat_layout(self._observing, self._acting)
-        self._predictor = Predictor(self._observing, self._acting)
-        _check_basis(config.settings, self._layout)
-        _check_memory(config.settings, self._layout)
-        self._learner = _new_learner(ReplayBuffer(self._layout), config, _generator(self.seed))
+        self._codec = AgentCodec(
+            ObservationCodec(observation_space), action_space, baseline, max_deviation
+        )
+        self._predictor, self._pilot = Predictor(self._codec), Pilot(self._codec)
+        check_basis(config.settings, self._layout)
+        check_memory(config.settings, self._layout)
+        self._learner = _new_learner(ReplayBuffer(self._layout), config, generator(self.seed))
+        self._learner.band = self._codec.band
+        self._set_caution(exploration)
         if env is not None:
             self.set_env(env)
+        self._warm_up()
 
     # Learning
 
@@ -127,7 +157,7 @@ class PrototypeLSPI:
         total_timesteps: int,
         callback: Any = None,
         log_interval: int | None = None,
-        tb_log_name: str = "PrototypeLSPI",
+        tb_log_name: str = _RUN_NAME,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> Self:
@@ -138,11 +168,14 @@ class PrototypeLSPI:
         A callback that stops the run keeps the policy that it saw. After any exception, Ctrl-C
         included, the agent is whole and can be saved.
         """
-        steps, callbacks = _whole("total_timesteps", total_timesteps), Callbacks(callback)
+        steps, callbacks = whole("total_timesteps", total_timesteps), Callbacks(callback)
         if log_interval is not None:
-            log_interval = _whole("log_interval", log_interval)
+            log_interval = whole("log_interval", log_interval)
         if steps and self._collector is None:
             raise ValueError("learn needs an environment: call set_env(env), or load with env=.")
+        self._end_own_run()
+        if steps:
+            self.close()
         self._open_logger(tb_log_name, new=reset_num_timesteps)
         if reset_num_timesteps:
             self.num_timesteps = 0
@@ -157,13 +190,58 @@ class PrototypeLSPI:
             if self._learner.stale and (finished or self.last_fit is None):
                 loop.refit(final=True)
             callbacks.end()
+        self._warm_up()
         return self
+
+    def act(self, observation: Any, action_masks: Any = None) -> Any:
+        """The action to apply now in your own loop. Unlike `predict`'s, it explores.
+
+        Follow each call with `observe`, and end the loop with `close`.
+        """
+        own, loop = self._own()
+        return own.act(loop, observation, action_masks)
+
+    def observe(
+        self,
+        observation: Any,
+        action: Any,
+        reward: float,
+        next_observation: Any,
+        terminated: bool = False,
+        truncated: bool = False,
+        *,
+        next_action_masks: Any = None,
+    ) -> None:
+        """Learn from one step, with the action that was really applied, and fit if that is due.
+
+        After `terminated` or `truncated`, the next observation starts an episode. With
+        `background=True` this never waits for a fit.
+        """
+        own, loop = self._own()
+        ends = terminated, truncated
+        own.observe(loop, observation, action, reward, next_observation, ends, next_action_masks)
+
+    def close(self) -> None:
+        """End the loop of `act` and `observe`: its episode, its log, and any fit in the background.
+
+        The agent keeps all samples and its last whole fit, and can go on. No environment is closed.
+        """
+        if self._own_loop is not None:
+            self._own_loop.end()
+            self._own_loop, self._pilot = None, Pilot(self._codec)
+        self._end_own_run()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
 
     def fit(
         self,
         data: Transitions,
         *,
-        tb_log_name: str = "PrototypeLSPI",
+        tb_log_name: str = _RUN_NAME,
         progress_bar: bool | None = None,
     ) -> Self:
         """Add logged transitions to the agent's samples and fit to them all.
@@ -174,17 +252,19 @@ class PrototypeLSPI:
             raise ValueError(
                 f"fit takes Transitions, not {data!r:.80}; for a file, use Transitions.read(path)."
             )
-        samples = to_samples(data, self._observing, self._acting)
+        samples = self._codec.samples(data)
         before, after = samples.observations, samples.next_observations
-        if outlier := find_outlier(self._layout, self._observing.labels, before, after, after):
+        if outlier := find_outlier(self._layout, self._codec.labels, before, after, after):
             warnings.warn(outlier.sentence(f"index {outlier.row}"), stacklevel=2)
         if progress_bar is None:
             progress_bar = before.size >= _LARGE_LOG and bool(sys.stdout) and sys.stdout.isatty()
+        self._end_own_run()
         self._open_logger(tb_log_name, new=self.logger.dir is None)
         with self._loop(fit_bar(len(samples)) if progress_bar else None) as loop:
-            with (gate := SignalGate()).installed(), gate:
+            with loop.gate.installed(), loop.gate:
                 self._learner.add(samples, offline=True)
             loop.refit(final=True)
+        self._warm_up()
         return self
 
     def replan(
@@ -198,9 +278,7 @@ class PrototypeLSPI:
         if gamma is not None:
             gamma = Settings.from_mapping({"gamma": gamma}).gamma
         if reward is not None:
-            rewards = np.array(
-                reward(to_transitions(samples, self._observing, self._acting)), float
-            )
+            rewards = np.array(reward(self._codec.transitions(samples)), float)
             if rewards.shape != (len(samples),) or not np.isfinite(rewards).all():
                 raise ValueError(
                     f"reward must return {len(samples)} finite numbers, one for each transition, "
@@ -208,11 +286,13 @@ class PrototypeLSPI:
                 )
         with fitting_threads():
             self._learner.replan(gamma, rewards)
+        self._warm_up()
         return self
 
     def forget_rewards(self) -> Self:
         """Keep what is known of the dynamics, and learn the reward anew from later samples."""
         self._learner.forget_rewards()
+        self._warm_up()
         return self
 
     def set_env(self, env: Any) -> None:
@@ -220,15 +300,19 @@ class PrototypeLSPI:
         env = make_env(env) if isinstance(env, str) else env
         source = source_for(env, self._use_masks and bool(self._acting.count))
         if not self._observing.accepts(source.observation_space):
-            raise _mismatch("observation", source.observation_space, self.observation_space)
+            raise mismatch("observation", source.observation_space, self.observation_space)
         if not self._acting.suits(source.action_space):
-            raise _mismatch("action", source.action_space, self.action_space)
+            raise mismatch("action", source.action_space, self.action_space)
         warn_of_drift(source)
-        self._learner.set_task(find_goals(env, self._observing))
+        # The reward function is the user's code, which no worker holds.
+        self._learner.set_task(None if self._background else find_goals(env, self._observing))
         self._collector, self._vector_view = Collector(source, self._observing, self._acting), None
-        self._range_check = RangeCheck(self._collector, self._acting, self._learner.rng)
+        # Its trial takes actions of its own, which a baseline or less exploration rules out.
+        free = not self._codec.band and self._learner.caution.factor >= 1
+        check = RangeCheck(self._collector, self._acting, self._learner.rng)
+        self._range_check = check if free else None
 
-    # Acting and understanding
+    # Acting
 
     def predict(
         self,
@@ -242,170 +326,15 @@ class PrototypeLSPI:
 
         As with SB3's recurrent policies, pass that state to the next call. An episode starts where
         `episode_start` is True, or everywhere if `state` is None. It stays None while
-        `memory_length` is 0. The policy has no randomness, so `deterministic` changes nothing.
-        `action_masks` is True where an action is allowed.
+        `memory_length` is 0, unless a baseline has a state. The policy has no randomness, so
+        `deterministic` changes nothing. `action_masks` is True where an action is allowed.
         """
         act, memory = self._learner.act, self._learner.memory
         return self._predictor(act, memory, observation, state, episode_start, action_masks)
 
-    def linear_policy(self) -> LinearPolicy:
-        """The features, prototypes and weights that act, as a policy that needs no model."""
-        if self._learner.controller is None:
-            raise ValueError(
-                "There is no policy yet: linear_policy needs a fit. Call learn or fit."
-            )
-        if (fit := self._learner.state.fit) is None:
-            raise ValueError(
-                "This agent was saved before linear policies existed. Call replan() to fit one."
-            )
-        return LinearPolicy(fit, self._observing, self._acting)
-
-    def q_values(self, observation: Any, actions: Any = None) -> np.ndarray:
-        """(actions,) or (batch, actions) discounted returns of the actions in `action_grid`.
-
-        The linear policy acts after the first step. An action that the samples say nothing about
-        has -inf. With `actions`, one for each observation, the result has one value for each.
-        """
-        if actions is None:
-            if not has_full_grid(self._layout):
-                raise ValueError(
-                    f"With more than {MAX_GRID_AXES} action axes, or as many modes, say which actions "
-                    "to value: q_values(observation, actions=actions)."
-                )
-            return ObservationFunction(
-                self._observing, partial(inspection.q_values, self._learner)
-            )(observation)
-        rows, batched = self._observing.encode(observation)
-        flat = self._acting.encode(actions if batched else [actions])
-        if len(flat) != len(rows):
-            raise ValueError(
-                f"Got {len(flat)} actions for {len(rows)} observations; give one each."
-            )
-        values = inspection.q_values(self._learner, rows, flat)[:, 0]
-        return values if batched else values[0]
-
-    def features(self, observation: Any) -> np.ndarray:
-        """The features that act, (K,) or (batch, K). They change at each refit."""
-        return self.feature_map()(observation)
-
-    def feature_map(self) -> Callable[[Any], np.ndarray]:
-        """A copy of `features` that later learning leaves as it is."""
-        features = partial(inspection.features, self._learner.controller, self._learner.memory)
-        return ObservationFunction(self._observing, features)
-
-    def explain(self, observation: Any) -> Explanation:
-        """One observation's action values, nearest prototypes and novelty."""
-        rows, batched = self._observing.encode(observation)
-        if batched:
-            raise ValueError(f"explain takes one observation, not a batch of {len(rows)}.")
-        found = inspection.explain(self._learner, rows[0])
-        prototypes = [self._observing.decode(np.asarray(row)) for row in found.prototypes]
-        return Explanation(found.q_values, prototypes, found.distances, found.novelty)
-
-    def diagnose(self) -> list[str]:
-        """What looks wrong with the task or the fit, in plain sentences; empty if nothing does."""
-        from protorefine.agents.diagnosis.findings import findings  # imports Numba
-
-        successes = [success for _, _, success in self._episodes]
-        return findings(self._learner, self._observing.labels, successes)
-
-    def policy_value(self, policy: Any, observation: Any = None) -> Any:
-        """Another policy's discounted return, estimated in the agent's model.
-
-        Args:
-            policy: An object with SB3's `predict`, or a function of one observation.
-            observation: One or a batch; by default, those at which the samples' episodes start.
-
-        Raises:
-            ValueError: If the policy leaves the states and actions that the samples cover.
-        """
-        samples = self._samples("policy_value")
-        stateless = flat_policy(policy, self._observing, self._acting)
-        if observation is None and not samples.starts.any():
-            raise ValueError("No episode starts among the samples; give the observations to value.")
-        with fitting_threads():
-            if self._learner.controller is None or self._learner.stale:
-                self._learner.update()
-            if self._learner.controller is None:
-                raise ValueError("policy_value needs a fit, and none has succeeded.")
-            memory = self._learner.memory
-
-            def act(wide: np.ndarray) -> np.ndarray:
-                if memory.length and policy is self:
-                    return self._learner.act(wide, None)
-                if memory.length and isinstance(policy, LinearPolicy) and policy._reads(memory):
-                    return policy._linear.act(wide, None)
-                return stateless(memory.own(wide))
-
-            value = partial(inspection.policy_value, self._learner, self._acting, act)
-            if observation is None:
-                return value(samples.observations[samples.starts])
-            return ObservationFunction(self._observing, value)(observation)
-
-    def transitions(self) -> Transitions:
-        """A copy of the samples that the agent holds, in the order taken."""
-        return to_transitions(self._samples("transitions"), self._observing, self._acting)
-
-    def plot_relevance(self, names: Sequence[str] | None = None, ax: Any = None) -> Any:
-        """A bar chart of `relevance`, as a Matplotlib figure."""
-        names = self._observing.labels if names is None else names
-        return pictures.plot_relevance(self.relevance, names, ax)
-
-    @property
-    def relevance(self) -> np.ndarray:
-        """For each flat coordinate, the metric's length of one std along it; the largest is 1."""
-        controller = self._learner.controller
-        return np.array(controller.relevance) if controller else np.ones(len(self._layout.low))
-
-    @property
-    def action_grid(self) -> np.ndarray:
-        """The actions that the columns of `q_values` stand for."""
-        controller = self._learner.controller
-        return self._acting.decode(
-            controller.action_grid if controller else self._learner.actions.grid
-        )
-
-    @property
-    def model_kind(self) -> str | None:
-        """The model in use: "counts", "kernel" or "network". None before the first fit."""
-        return self._learner.controller.kind if self._learner.controller else None
-
-    @property
-    def memory_length(self) -> int:
-        """The past steps that the policy reads. Before the first fit, the number asked for."""
-        if self._learner.controller is None and isinstance(asked := self.settings.memory, int):
-            return asked
-        return self._learner.memory.length
-
-    @property
-    def last_fit(self) -> "FitReport | None":
-        """How the latest fit ended."""
-        return self._learner.report
-
-    @property
-    def fitted_model(self) -> "FittedModel | None":
-        """The estimated model as a finite MDP, and its solution. It is built when first asked."""
-        return self._learner.controller.fitted_model if self._learner.controller else None
-
-    @property
-    def settings(self) -> Settings:
-        return self._learner.config.settings
-
-    @property
-    def gamma(self) -> float:
-        return self.settings.gamma
-
     @property
     def use_masks(self) -> bool:
         return self._use_masks
-
-    @property
-    def observation_space(self) -> Space:
-        return self._observing.space
-
-    @property
-    def action_space(self) -> Space:
-        return self._acting.space
 
     @property
     def env(self) -> Any:
@@ -418,17 +347,21 @@ class PrototypeLSPI:
         """Write the agent and its samples to an open file, or to a path, which gets ".zip"."""
         from protorefine.agents.checkpoint import format_3  # This imports Numba.
 
+        learner = self._learner.snapshot()  # Another thread, or a signal's handler, may be saving.
         SavedAgent(
             self.observation_space,
             self.action_space,
-            self._learner.config,
+            learner.config,
             self.seed,
             self._seed_spent,
             self._use_masks,
             self.num_timesteps,
             None if self.tensorboard_log is None else os.fspath(self.tensorboard_log),
             list(self._episodes),
-            *format_3.write(self._learner),
+            *format_3.write(learner),
+            exploration=learner.caution.factor,
+            has_baseline=learner.band is not None,
+            max_deviation=np.asarray(self._codec.most).tolist(),
         ).write(path)
 
     @classmethod
@@ -437,25 +370,44 @@ class PrototypeLSPI:
         if changes.keys() & {"observation_space", "action_space"}:
             raise ValueError("A saved agent keeps its spaces; load cannot change them.")
         saved = SavedAgent.read(path)
-        with refusing_damage(path):
-            learner = saved.learner(cls(**saved.options())._layout)
         options = {name: changes.pop(name) for name in _OPTIONS if name in changes}
-        agent = cls(**saved.options() | options)
+        if options.get("baseline") is None:
+            options.pop("baseline", None)
+        elif not saved.has_baseline:
+            raise ValueError(
+                "This agent was saved without a baseline. To give it one, make a new agent with "
+                "baseline=, and fit it to this one's transitions()."
+            )
+        own = saved.options()
+        own["baseline"] = Absent() if saved.has_baseline else None
+        with refusing_damage(path):
+            written = cls(**own)._codec
+            learner = saved.learner(written.layout, written.band)
+        agent = cls(**own | options)
+        if agent._layout.n_actions != written.layout.n_actions:
+            raise ValueError(
+                "With so few whole actions, load can change max_deviation but cannot add or "
+                "remove it. Make a new agent, and fit it to this one's transitions()."
+            )
         settings = asdict(saved.config.settings) | saved.config.overrides()
         config = Config.from_mapping(settings | changes, _OPTIONS)
         if changes.keys() & {"basis", "model"}:  # A basis that a file names is never refused.
-            _check_basis(config.settings, agent._layout)
-        _check_memory(config.settings, agent._layout)
+            check_basis(config.settings, agent._layout)
+        check_memory(config.settings, agent._layout)
         agent._learner, agent.num_timesteps = learner, saved.num_timesteps
+        agent._set_caution(options.get("exploration", saved.exploration))
         agent._episodes.extend(saved.episodes)
         if options.get("seed") is None:
             agent._seed_spent = saved.seed_spent
         else:
-            learner.rng = _generator(agent.seed)
+            learner.rng = generator(agent.seed)
         if env is not None:
             agent.set_env(env)
         with fitting_threads():
             learner.reconfigure(config)
+            if (band := agent._codec.band) and not band.same_as(written.band):
+                learner.rescale(band)
+        agent._warm_up()
         return agent
 
     # What SB3's callbacks ask of a model
@@ -495,6 +447,39 @@ class PrototypeLSPI:
         else:
             self._log.dump()
 
+    def _set_caution(self, exploration: Any) -> None:
+        caution = self._learner.caution
+        caution.factor, caution.share = exploration_factor(exploration), self._codec.share
+
+    def _warm_up(self) -> None:
+        """Do now what would make the first calls of `act` and `observe` wait."""
+        if self._background:
+            warm_up(self._learner, logs=self.tensorboard_log is not None)
+
+    def _own(self) -> tuple[OwnLoop, TrainingLoop]:
+        if self._own_run is None:
+            if self._log is not None:
+                raise ValueError("act and observe cannot be called while learn is running.")
+            self._open_logger(_RUN_NAME, new=self.logger.dir is None)
+            if self._own_loop is None:
+                self._own_loop, self._pilot = (
+                    OwnLoop(self._codec, self._learner),
+                    Pilot(self._codec),
+                )
+                if self._collector:  # Its episodes have lost their baseline and their memory.
+                    self._collector.running = False
+            stack = ExitStack()
+            self._own_run = stack.enter_context(self._loop(None)), stack
+        assert self._own_loop is not None
+        return self._own_loop, self._own_run[0]
+
+    def _end_own_run(self) -> None:
+        if self._own_loop:
+            self._own_loop.note_other_samples()
+        if run := self._own_run:
+            self._own_run = None
+            run[1].close()
+
     def _ready_collector(self) -> Collector:
         collector = self._collector
         assert collector is not None
@@ -518,14 +503,14 @@ class PrototypeLSPI:
 
     @contextmanager
     def _loop(self, bar: Any, interval: int | None = None) -> Iterator[TrainingLoop]:
-        if self.settings.model == "network":
+        if self.settings.model == "network" and not self._background:
             require_jax()  # Otherwise the error would come only after the first steps.
         env_id = getattr(getattr(self.env, "spec", None), "id", None)
         samples = self._learner.buffer.samples
         terminations = samples.terminated[samples.terminated | samples.truncated].tolist()
         self._log = TrainingLog(
             self.logger,
-            {**asdict(self.settings), "seed": self.seed, "env": env_id},
+            {**asdict(self.settings), "seed": self.seed, "env": env_id, **self._limits},
             start=self.num_timesteps,
             log_interval=interval,
             bar=bar,
@@ -533,41 +518,18 @@ class PrototypeLSPI:
             terminations=terminations[-len(self._episodes) :] if self._episodes else (),
         )
         try:
-            with self._log:
-                yield TrainingLoop(self, self._learner, self._observing, self._log)
+            parts = self._learner, self._codec, self._pilot, self._log, self._background
+            with self._log, closing(TrainingLoop(self, *parts)) as loop:
+                yield loop
         finally:
             self._log = None
 
-    def _samples(self, caller: str) -> Samples:
-        if not len(samples := self._learner.buffer.samples):
-            raise ValueError(f"{caller} needs samples: call learn or fit first.")
-        return samples
-
-
-def _check_basis(settings: Settings, layout: Layout) -> None:
-    counted = settings.model == "counts" or (settings.model == "auto" and layout.discrete)
-    if settings.basis in COUNT_BASES and not counted:
-        raise ValueError(
-            f"basis={settings.basis!r} exists only where states are counted. On continuous states, "
-            "use 'refined', or 'rbf' for radial basis functions."
-        )
-
-
-def _check_memory(settings: Settings, layout: Layout) -> None:
-    if isinstance(length := settings.memory, str) or not length:
-        return
-    from protorefine.learner.memory import MAX_WINDOW, Signals  # This imports Numba.
-
-    if (width := length * len(Signals.of(layout).columns)) > MAX_WINDOW:
-        raise ValueError(
-            f"memory={length} would add {width:,} values to each observation, and the limit is "
-            f"{MAX_WINDOW}. Give fewer steps, or 'auto', which keeps only the values that help."
-        )
-    if layout.action_dims and (settings.model == "counts" or settings.basis in COUNT_BASES):
-        raise ValueError(
-            f"memory={length} cannot be counted, since past Box actions do not repeat. Give "
-            "memory=0, or leave model and basis at their defaults."
-        )
+    @property
+    def _limits(self) -> dict[str, Any]:
+        """The limits on exploring that the user has set, for the log."""
+        most, factor = self._codec.most, self._learner.caution.factor
+        limits = {} if most is None else {"max_deviation": str(np.squeeze(most))}
+        return limits if factor == 1 else limits | {"exploration": factor}
 
 
 def _new_learner(buffer: ReplayBuffer, config: Config, rng: np.random.Generator) -> "Learner":
@@ -575,24 +537,3 @@ def _new_learner(buffer: ReplayBuffer, config: Config, rng: np.random.Generator)
     from protorefine.learner.learner import Learner
 
     return Learner(buffer, config, rng)
-
-
-def _whole(name: str, value: Any) -> int:
-    # Floats pass, as SB3 users write 1e5.
-    whole = isinstance(value, Integral) or (isinstance(value, Real) and float(value).is_integer())
-    if not whole or value < 0:
-        raise ValueError(f"{name} must be a whole number from 0 up, not {value!r}.")
-    return int(value)
-
-
-def _generator(seed: int | None) -> np.random.Generator:
-    # A child stream: the environment's generator starts from the same seed.
-    return np.random.default_rng(np.random.SeedSequence(seed).spawn(1)[0])
-
-
-def _mismatch(kind: str, theirs: Space, ours: Space) -> ValueError:
-    return ValueError(
-        f"The environment's {kind} space is {theirs}, but the agent's is {ours}. "
-        "Use the environment and wrappers that the agent was made for; or, if it was fitted to "
-        "logged data, fit again with this environment's spaces (protorefine fit --env)."
-    )

@@ -50,7 +50,7 @@ def planned_values(agent: PrototypeLSPI, observations: Any) -> np.ndarray:
 def planned_policy(agent: PrototypeLSPI) -> LinearPolicy:
     """With the weights in the file. Those that users get are estimated in the model when read."""
     fit = replace(agent.linear_policy()._fit, shows_planned_weights=True)
-    return LinearPolicy(fit, agent._observing, agent._acting)
+    return LinearPolicy(fit, agent._codec)
 
 
 def answers(agent: PrototypeLSPI, env_name: str) -> dict[str, Any]:

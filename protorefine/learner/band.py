@@ -35,6 +35,10 @@ class Band:
         """The values of b."""
         return 1 if self.deviation is None else len(self.deviation)
 
+    def same_as(self, other: "Band | None") -> bool:
+        """Whether outputs mean the same in both."""
+        return other is not None and bool(np.all(self.deviation == other.deviation))
+
     def layout(self, own: Layout) -> Layout:
         """The learner's layout, given that of the user's spaces."""
         finite, ones = self.deviation is None, np.ones(self.width)
@@ -44,6 +48,7 @@ class Band:
             high=np.append(own.high, own.n_actions - 1 if finite else ones),
             categorical=np.append(own.categorical, np.full(self.width, finite)),
             discrete=own.discrete and finite,
+            choices=(),  # Modes that come with amounts stay the baseline's, by a deviation of 0.
         )
 
     def rows(self, observations: np.ndarray, baseline: np.ndarray) -> np.ndarray:
