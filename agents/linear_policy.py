@@ -95,4 +95,4 @@ class LinearPolicy:
         from protorefine.agents.export.files import write_policy
 
         parts = self._linear, self._memory, self._observing, self._acting
-        write_policy(path, *parts, action_masks, precision=precision)
+        write_policy(path, *parts, action_masks, self._band, precision)
