@@ -12,8 +12,11 @@ from gymnasium import Space
 from protorefine.agents.export import c_file, onnx_file, python_file
 from protorefine.agents.export.blueprint import Blueprint
 from protorefine.agents.export.players import Step, c_player, onnx_player, python_player
+from protorefine.agents.runner.baseline import Baseline
 from protorefine.agents.spaces.actions import ActionCodec, action_codec, given_masks
+from protorefine.agents.spaces.codec import row_mask
 from protorefine.agents.spaces.observations import ObservationCodec
+from protorefine.agents.spaces.policies import BaselineState
 from protorefine.control.policy import LinearPolicy
 from protorefine.files import PathLike, write_atomically
 from protorefine.learner.band import Band
@@ -54,13 +57,17 @@ def write_policy(
 
 
 class ExportedPolicy:
-    """A file that `write_policy` has written, behind SB3's `predict` for batches."""
+    """A file that `write_policy` has written, behind SB3's `predict` for batches.
 
-    def __init__(self, path: PathLike, observation_space: Space, action_space: Space) -> None:
-        self._observing, self._acting = (
-            ObservationCodec(observation_space),
-            action_codec(action_space),
-        )
+    `baseline` is the user's controller, for a file that needs its action.
+    """
+
+    def __init__(
+        self, path: PathLike, observation_space: Space, action_space: Space, baseline: Any = None
+    ) -> None:
+        codecs = ObservationCodec(observation_space), action_codec(action_space)
+        self._observing, self._acting = codecs
+        self._baseline = None if baseline is None else Baseline(baseline, *codecs)
         self._play = _PLAYERS[_suffix(path)](Path(path).absolute(), self._acting)
 
     def predict(
@@ -70,15 +77,22 @@ class ExportedPolicy:
         episode_start: Any = None,
         deterministic: bool = True,
         action_masks: Any = None,
-        baseline_action: Any = None,
     ) -> tuple[Any, Any]:
         rows, parts = self._observing.encode(observations)[0], self._acting.parts
-        if state is not None and episode_start is not None:
-            state = state * np.logical_not(episode_start).reshape(-1, 1)
-        masks = None if action_masks is None else given_masks(self._acting, action_masks, len(rows))
-        baseline = None if baseline_action is None else parts.flatten(baseline_action)
-        actions, state = self._play(Step(rows, state, masks, baseline))
-        return parts.assemble(parts.flatten(actions)), state
+        count, given = len(rows), None
+        starts = np.broadcast_to(state is None or np.asarray(episode_start, bool), count)
+        masks = None if action_masks is None else given_masks(self._acting, action_masks, count)
+        if self._baseline:
+            episodes = [
+                self._baseline.start(alone=count == 1) if start else state.episodes[row]
+                for row, start in enumerate(starts)
+            ]
+            answers = [each(rows[row], row_mask(masks, row)) for row, each in enumerate(episodes)]
+            given, state = np.reshape(answers, (count, parts.size)), state and state.memory
+        state = None if state is None else state * ~starts[:, None]
+        actions, state = self._play(Step(rows, state, masks, given))
+        actions = parts.assemble(parts.flatten(actions))
+        return actions, BaselineState(state, episodes) if self._baseline else state
 
 
 def _suffix(path: PathLike) -> str:

@@ -50,34 +50,42 @@ def finite(
 
 def continuous(graph: Graph, plan: Blueprint, scores: str, given: Baseline | None) -> Choice:
     amounts = float32.inward(plan.amounts) if graph.real == np.float32 else plan.amounts
-    last = np.arange(plan.acting.dimensions)[-len(amounts.columns) :]
-    scores = graph.clipped(_without_nan(graph, scores) if given else scores, -1.0, 1.0)
-    signs = [_signs(graph, _winner(graph, scores, mode), mode) for mode in plan.modes]
-    flat = outputs = graph("Concat", *signs, graph.columns(scores, last), axis=1)
     if given:
-        room = graph("Sub", -1.0, given.flat), graph("Sub", 1.0, given.flat)
-        moves = graph.clipped(graph("Mul", outputs, plan.deviation), *room)
-        outputs = graph("Div", moves, np.where(plan.deviation > 0, plan.deviation, 1.0))
-        flat = graph("Add", given.flat, moves)
-        values = _moved(graph, plan, amounts, given, graph.columns(moves, last))
+        values, outputs = _moved(graph, plan, amounts, given, scores)
+        # The modes stay the baseline's.
+        modes = [graph.columns(given.values, [mode.column]) for mode in plan.modes]
     else:
-        values = graph("Mul", graph.columns(flat, last), plan.amounts.radius)
-        values = graph("Add", values, plan.amounts.centre)
+        scores = graph.clipped(scores, -1.0, 1.0)
+        own = _of_amounts(graph, plan, scores)
+        values = graph("Add", graph("Mul", own, plan.amounts.radius), plan.amounts.centre)
+        winners = [(_winner(graph, scores, mode), mode) for mode in plan.modes]
+        outputs = graph("Concat", *(_signs(graph, *pair) for pair in winners), own, axis=1)
+        modes = [graph("Add", index, mode.first) for index, mode in winners]
     values = _rounded(graph, graph.clipped(values, amounts.low, amounts.high), amounts.whole)
-    if plan.modes:
-        modes = [graph("Add", _winner(graph, flat, mode), mode.first) for mode in plan.modes]
+    if modes:
         order = np.argsort([*(mode.column for mode in plan.modes), *amounts.columns])
         values = graph.columns(graph("Concat", *modes, values, axis=1), order)
     return Choice(values, outputs)
 
 
-def _moved(graph: Graph, plan: Blueprint, amounts: Amounts, given: Baseline, moves: str) -> str:
-    """The baseline's amounts after these moves, which no rounding carries out of the band."""
+def _moved(
+    graph: Graph, plan: Blueprint, amounts: Amounts, given: Baseline, scores: str
+) -> tuple[str, str]:
+    """The baseline's amounts after a move that no rounding carries out of the band; the outputs."""
+    wanted = graph("Mul", graph.clipped(_without_nan(graph, scores), -1.0, 1.0), plan.deviation)
+    flat = graph.clipped(wanted, graph("Sub", -1.0, given.flat), graph("Sub", 1.0, given.flat))
     start = graph.columns(given.values, amounts.columns)
     margin = graph("Mul", graph("Abs", start), amounts.rounding)
     most = graph("Max", graph("Sub", plan.reach(amounts), margin), 0.0)
-    moves = graph.clipped(graph("Mul", moves, plan.amounts.radius), graph("Neg", most), most)
-    return graph("Add", start, moves)
+    moves = graph("Mul", _of_amounts(graph, plan, flat), plan.amounts.radius)
+    values = graph("Add", start, graph.clipped(moves, graph("Neg", most), most))
+    return values, graph("Div", flat, np.where(plan.deviation > 0, plan.deviation, 1.0))
+
+
+def _of_amounts(graph: Graph, plan: Blueprint, scores: str) -> str:
+    if not plan.modes:
+        return scores
+    return graph.columns(scores, range(plan.modes[-1].scores.stop, plan.acting.dimensions))
 
 
 def _allowed(graph: Graph, plan: Blueprint) -> str:

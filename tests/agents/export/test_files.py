@@ -13,11 +13,13 @@ import onnx
 import onnxruntime
 import pytest
 from agent_envs import Corridor, Sampled
+from c_programs import BAD_OBSERVATION, STRICT, hostile, stepped
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector.utils import batch_space, iterate
 
 from protorefine import PrototypeLSPI, Transitions
 from protorefine.agents.export.files import ExportedPolicy
+from protorefine.agents.spaces.parts import ActionParts
 from protorefine.data.arrays import side_by_side
 
 SAVED = Path(__file__).parents[2] / "saved" / "format_2"
@@ -57,7 +59,7 @@ print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdl
 
 
 class Case:
-    """A policy, its two files, and observations of which few were seen in training."""
+    """A policy, its two float64 files, and observations of which few were seen in training."""
 
     def __init__(self, agent, stem):
         self.agent, self.policy = agent, agent.linear_policy()
@@ -75,6 +77,13 @@ class Case:
         self.shaped = (
             self.rows.reshape(-1, *seen.shape[1:]) if hasattr(seen, "shape") else self.rows
         )
+
+    @cache  # noqa: B019
+    def single(self, suffix):
+        """A float32 file, ready to play."""
+        path = self.onnx.with_name(f"single {self.onnx.stem}{suffix}")
+        self.policy.export(path, action_masks=self.finite, precision="float32")
+        return ExportedPolicy(path, self.agent.observation_space, self.agent.action_space)
 
     def run(self, rows, **inputs):
         if self.finite:
@@ -94,8 +103,32 @@ def assert_same(found, expected):
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6)
 
 
+def assert_close(found, expected, space):
+    """Within a ten-thousandth of the range, or one step of an amount's own type."""
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+    allowed = 0
+    if isinstance(space, Box) and space.dtype != np.int8:
+        step = np.spacing(np.abs(expected)) if space.dtype.kind == "f" else 1
+        allowed = np.maximum(1e-4 * (space.high - space.low), step)
+    assert (np.abs(found.astype(float) - expected) <= allowed).all()
+
+
+def doubles(path):
+    """The values of an ONNX model that are float64, stored or computed."""
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path), strict_mode=True).graph
+    values = (*graph.input, *graph.output, *graph.value_info)
+    types = {value.name: value.type.tensor_type.elem_type for value in values}
+    types |= {stored.name: stored.data_type for stored in graph.initializer}
+    return [name for name, kind in types.items() if kind == onnx.TensorProto.DOUBLE]
+
+
+@pytest.fixture(autouse=True)
+def warnings_are_errors_in_c(monkeypatch):
+    monkeypatch.setenv("CC", " ".join(STRICT))
+
+
 @pytest.mark.usefixtures("short_plans")
-@pytest.mark.parametrize("suffix", [".py", ".onnx"])
+@pytest.mark.parametrize("suffix", [".py", ".onnx", ".c"])
 def test_a_file_keeps_within_the_actions_of_a_narrow_log(tmp_path, suffix):
     rng = np.random.default_rng(0)
     places, pushes = rng.uniform(-1, 1, (80, 1)), rng.uniform(0.2, 0.5, (80, 1))
@@ -146,6 +179,50 @@ def test_onnx_gives_the_policys_actions(cases, name):
     assert given.shape == ["batch", case.rows.shape[1]]
 
 
+@pytest.mark.parametrize("suffix", [".c", ".onnx"])
+@pytest.mark.parametrize("name", CASES)
+def test_float32_files_give_the_policys_actions(cases, name, suffix):
+    case = cases(name)
+    found, space = case.single(suffix).predict(case.shaped)[0], case.agent.action_space
+    assert_close(found, case.policy.predict(case.shaped)[0], space)
+    if suffix == ".onnx":
+        assert not doubles(case.onnx.with_name(f"single {name}.onnx"))
+
+
+@pytest.mark.parametrize(
+    ("name", "single"),
+    [
+        ("Pendulum", True),
+        ("network", True),
+        ("Taxi", True),
+        ("prototypes", False),
+        ("nearest", False),
+    ],
+)
+def test_onnx_is_float32_unless_its_output_or_its_ties_need_more(cases, name, single, tmp_path):
+    cases(name).policy.export(tmp_path / "p.onnx")
+    assert bool(doubles(tmp_path / "p.onnx")) != single
+
+
+@pytest.mark.parametrize("name", ["Pendulum", "nested", "fourier", "table", "nearest"])
+def test_c_keeps_to_its_arrays_and_its_limits_on_any_input(cases, name, tmp_path):
+    case = cases(name)
+    case.policy.export(tmp_path / "policy.c")
+    rows, parts = hostile(case.rows), ActionParts(case.agent.action_space)
+    actions, faults = stepped(tmp_path / "policy.c", rows, fast_math=name != "nested")
+    assert ((actions >= parts.low) & (actions <= parts.high)).all()
+    assert (actions == actions.round())[:, parts.whole].all()
+
+    def refused(row):
+        try:
+            return case.predict(row[None]) is None
+        except ValueError:
+            return True
+
+    assert faults.tolist() == [BAD_OBSERVATION * refused(row) for row in rows]
+    assert 0.1 < faults.mean() < 0.9
+
+
 def test_python_gives_them_with_numpy_alone(cases):
     for case in map(cases, CASES):
         np.save(case.python.with_suffix(".rows.npy"), case.rows)
@@ -183,7 +260,7 @@ def test_python_takes_observations_as_environments_give_them(cases, name):
         ("rbf", [2, 2, 2]),
     ],
 )
-def test_both_obey_masks_for_joint_actions_and_for_parts(cases, name, parts):
+def test_all_obey_masks_for_joint_actions_and_for_parts(cases, name, parts):
     case, rng = cases(name), np.random.default_rng(0)
     flags = [rng.random((len(case.rows), size)) for size in parts]
     masks = np.hstack([(part > 0.6) | (part == part.max(axis=1)[:, None]) for part in flags])
@@ -192,6 +269,8 @@ def test_both_obey_masks_for_joint_actions_and_for_parts(cases, name, parts):
         expected = case.policy.predict(case.shaped, action_masks=every)[0]
         assert_same(case.predict(case.rows, given.astype(np.int8)), expected)
         assert_same(case.run(case.rows, action_masks=given), expected)
+        for suffix in (".c", ".onnx"):
+            assert_same(case.single(suffix).predict(case.shaped, action_masks=every)[0], expected)
     assert not np.array_equal(case.predict(case.rows, masks), case.predict(case.rows))
     with pytest.raises(Exception, match=r"action_masks|reshaped"):
         case.run(case.rows, action_masks=np.ones((len(masks), 11), bool))
@@ -213,18 +292,30 @@ def test_outliers_get_the_policys_actions(cases, name):
     expected = case.policy.predict(rows)[0]
     assert_same(case.predict(rows), expected)
     assert_same(case.run(rows), expected)
+    for suffix in (".c", ".onnx"):
+        assert_close(case.single(suffix).predict(rows)[0], expected, case.agent.action_space)
 
 
 def test_an_unseen_state_is_the_nearest_seen_and_the_first_of_equals(tmp_path):
     agent = counted(Box(-9, 9, (1,)), [[3.0], [1.0], [7.0]], best=[0, 1, 1])
     case, rows = Case(agent, tmp_path / "p"), np.float32([[-8], [1], [1.9], [2], [3], [5], [5.1]])
     assert case.predict(rows).tolist() == case.run(rows).tolist() == [1, 1, 1, 0, 0, 0, 1]
+    assert case.single(".c").predict(rows)[0].tolist() == [1, 1, 1, 0, 0, 0, 1]
+
+
+def test_c_finds_the_nearest_state_from_far_away(tmp_path):
+    """Beside a square of 10¹⁰, a float32 cannot hold the second value's part of the distance."""
+    seen = [[1.0, 0.0], [1.0, 9.0], [0.0, 4.0]]
+    case = Case(counted(Box(-9, 9, (2,)), seen, best=[0, 1, 0]), tmp_path / "p")
+    rows = np.float32([[5e4, -20], [5e4, 30]])
+    assert case.single(".c").predict(rows)[0].tolist() == case.predict(rows).tolist() == [0, 1]
 
 
 def test_a_table_holds_the_states_seen_outside_their_box(tmp_path):
     agent = counted(Box(0, 2, (1,), int), [[0], [2], [4]], best=[1, 0, 1])
     case, rows = Case(agent, tmp_path / "p"), np.float32([[-5], [0], [2], [4], [99]])
     assert case.predict(rows).tolist() == case.run(rows).tolist() == [1, 1, 0, 1, 1]
+    assert case.single(".c").predict(rows)[0].tolist() == [1, 1, 0, 1, 1]
 
 
 def test_a_policy_that_saw_one_state(tmp_path):
@@ -303,3 +394,5 @@ def test_ties_among_labels_are_settled_alike_despite_rounding(tmp_path):
     assert_same(case.policy.predict(case.rows)[0], expected)
     assert_same(case.predict(case.rows), expected)
     assert_same(case.run(case.rows), expected)
+    for suffix in (".c", ".onnx"):
+        assert_same(case.single(suffix).predict(case.rows)[0], expected)
