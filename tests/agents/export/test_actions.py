@@ -62,7 +62,7 @@ class Case:
         self.spaces, self.parts = (observation_space, action_space), ActionParts(action_space)
         self.most, self.baseline = most, most and Sweep(action_space)
         beside = {"baseline": self.baseline, "max_deviation": most}
-        model = "kernel" if observation_space == PLANE else "counts"
+        model = "counts" if isinstance(action_space, MultiDiscrete) else "kernel"
         settings = {"seed": 0, "memory": 1, "n_prototypes": 8, "model": model}
         agent = PrototypeLSPI(Sampled(*self.spaces), **settings, **beside)
         self.agent, self.finite = agent.learn(40), self.parts.whole.all()
