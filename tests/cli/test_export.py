@@ -58,12 +58,13 @@ def returns(policy, env_id):
     return run_episodes(policy, gym.make(env_id), range(3), max_steps=20).returns
 
 
-@pytest.mark.parametrize("output", ["policy.py", "policy.onnx"])
+@pytest.mark.parametrize("output", ["policy.py", "policy.onnx", "policy.c"])
 def test_a_run_is_scored_in_its_own_environment_and_its_wrappers_are_named(export, run, output):
     said = rows(export(run, f"-o {output} --load-best"))
     assert said["Exported file"] == said["Agent's predict"] == "-4.00 +/- 0.00 over 20 episodes"
     assert said["Difference"] == "none in any episode"
-    assert "FlattenObservation" in said["Wrappers"] and os.listdir() == [output]
+    assert "FlattenObservation" in said["Wrappers"] and set(os.listdir()) - {"policy.h"} == {output}
+    assert ("policy.h" in said["Wrote"]) == Path("policy.h").exists() == (output == "policy.c")
 
 
 @pytest.mark.parametrize("output", ["policy.py", "policy.onnx"])
@@ -96,7 +97,14 @@ def test_without_an_environment_or_a_runtime_the_file_is_still_written(export, r
     assert "not at hand: Cannot import 'left_behind'" in export("moved", "-o c.py")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "Not scored. Running ONNX needs onnxruntime" in export(run, "-o d.onnx")
-    assert sorted(os.listdir()) == ["a.py", "b.py", "c.py", "d.onnx", "moved"]
+    monkeypatch.setenv("CC", "no-such-compiler")
+    assert "Not scored. Running C needs a compiler" in export(run, "-o e.c")
+    assert sorted(os.listdir()) == ["a.py", "b.py", "c.py", "d.onnx", "e.c", "e.h", "moved"]
+
+
+def test_the_precision_of_onnx_can_be_chosen_and_is_said(export):
+    assert rows(export(PENDULUM, "-o a.onnx"))["Precision"] == "float32"
+    assert rows(export(PENDULUM, "-o a.onnx --precision float64"))["Precision"] == "float64"
 
 
 def test_an_agent_of_format_1_is_replanned_and_its_file_left_alone(export):

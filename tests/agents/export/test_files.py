@@ -13,7 +13,7 @@ import onnx
 import onnxruntime
 import pytest
 from agent_envs import Corridor, Sampled
-from c_programs import BAD_OBSERVATION, STRICT, hostile, stepped
+from c_programs import BAD_OBSERVATION, STRICT, hostile, output_of, stepped
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector.utils import batch_space, iterate
 
@@ -321,11 +321,30 @@ def test_a_table_holds_the_states_seen_outside_their_box(tmp_path):
 def test_a_policy_that_saw_one_state(tmp_path):
     case = Case(counted(PLANE, [[0.5, 0.5]], best=[1]), tmp_path / "p")
     assert case.predict(case.rows).all() and case.run(case.rows).all()
+    assert case.single(".c").predict(case.rows)[0].all()
 
 
 @pytest.mark.parametrize("name", ["CartPole", "Pendulum", "Taxi"])
 def test_the_files_are_small(cases, name):
     assert all(path.stat().st_size < 200_000 for path in (cases(name).python, cases(name).onnx))
+
+
+def test_users_names_stay_text_in_each_file(tmp_path):
+    names = ['*/ "°C" ??/ %s \\', "'{{ 7 * 7 }}\\x41 /* \U0001f321", '"""\u00e97']
+    agent = PrototypeLSPI.load(SAVED / "Pendulum-v1", observation_names=names)
+    for suffix in (".c", ".onnx", ".py"):
+        agent.linear_policy().export(tmp_path / f"policy{suffix}")
+    assert runpy.run_path(tmp_path / "policy.py")["NAMES"] == names
+    assert json.loads(onnx.load(tmp_path / "policy.onnx").metadata_props[0].value) == names
+    program = """
+    #include <stdio.h>
+    #include "policy.h"
+    int main(void) {
+        const char *const names[] = POLICY_OBSERVATION_NAMES;
+        for (int i = 0; i < POLICY_OBSERVATION_SIZE; i++) puts(names[i]);
+        return 0;
+    }"""
+    assert output_of(program, [tmp_path / "policy.c"]).decode().splitlines() == names
 
 
 def test_onnx_names_its_columns_and_has_no_mask_unless_asked(cases, tmp_path):
