@@ -170,7 +170,7 @@ def test_python_takes_and_gives_the_environments_own_structure(case, tmp_path):
     for given in (seen, seen[0]):
         expected = policy.predict(given)[0]
         found = predict(given, **({"baseline_action": expected} if case.most else {}))
-        assert data_equivalence(found, expected)
+        assert data_equivalence(found, dict(expected))
     assert found in case.spaces[1]
 
 
@@ -181,7 +181,7 @@ def test_masks_for_parts_in_python_and_c(case, tmp_path):
     mask = {"gear": np.int8([1, 0, 1]), "lamps": np.int8([1, 2])}
     seen = case.batches.sample()
     found = runpy.run_path(tmp_path / "policy.py")["predict"](seen, mask)
-    assert data_equivalence(found, case.policy().predict(seen, action_masks=mask)[0])
+    assert data_equivalence(found, dict(case.policy().predict(seen, action_masks=mask)[0]))
     assert found["gear"].all() and found["lamps"][:, 0].all()
     program = """
     #include <stdio.h>
