@@ -7,7 +7,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-RUN_ELSEWHERE = "toolkit.md", "tutorial.md"  # These have a test file of their own.
+# These have a test file of their own.
+RUN_ELSEWHERE = "toolkit.md", "tutorial.md", "tutorial-plant.md"
 PAGES = [
     page.relative_to(ROOT).as_posix()
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
