@@ -407,7 +407,8 @@ class Safety:
     """Leaving a baseline, and widening exploration after a log."""
 
     standard_errors: float = 2.5  # A plan must beat the baseline by this many before it leads.
-    dither: float = 0.5  # Until then, the noise around the baseline is this share of the band.
+    dither: float = 0.5  # The exploring noise beside a baseline, as a share of the band.
+    dither_steps: int = 1500  # From this many steps, its variance falls like 1/n.
     # Exploration widens by this factor after so many steps on which the model proved right,
     growth: float = 1.5
     steps: int = 50

@@ -55,11 +55,12 @@ class Plant(NamedTuple):
     make: Callable[[], gym.Env]
     baseline: Any
     max_deviation: float
+    gamma: float
 
 
 def motor(number: int) -> Plant:
     env_id = "gym_electric_motor:Cont-CC-PermExDc-v0"
-    return Plant(lambda: gym.make(env_id, max_episode_steps=200), proportional, 0.05)
+    return Plant(lambda: gym.make(env_id, max_episode_steps=200), proportional, 0.05, 0.99)
 
 
 def process(number: int) -> Plant:
@@ -67,13 +68,13 @@ def process(number: int) -> Plant:
     plant = Process(number)
     lag, delay = plant.slow_lag + plant.fast_lag / 2, plant.dead_time + (plant.fast_lag + 1) / 2
     controller = PI(lag / (2 * delay * plant.gain), min(lag, 8 * delay))
-    return Plant(lambda: Process(number), controller, 10.0)
+    return Plant(lambda: Process(number), controller, 10.0, 0.95)
 
 
 def tuned_process(number: int) -> Plant:
     """Under the task's own reference: the PI controller with the least cost on a grid of 42."""
     gain, reset_time = (plant := Process(number)).tuning
-    return Plant(lambda: Process(number), PI(gain / plant.gain, reset_time), 10.0)
+    return Plant(lambda: Process(number), PI(gain / plant.gain, reset_time), 10.0, 0.95)
 
 
 PLANTS = {"motor": motor, "process": process, "tuned": tuned_process}
@@ -137,10 +138,10 @@ def greedy(agent: PrototypeLSPI) -> Callable[[Any], Any]:
 
 
 def beside(name: str, number: int, args: argparse.Namespace) -> list[Any]:
-    make, baseline, most = PLANTS[name](number)
+    make, baseline, most, gamma = PLANTS[name](number)
     most, fresh, watch = args.max_deviation or most, deepcopy(baseline), Watch(baseline)
-    env, left_at, paid = make(), None, 0.0
-    agent = PrototypeLSPI(env, baseline=baseline, max_deviation=most, seed=number, **args.set)
+    env, left_at, paid, options = make(), None, 0.0, {"gamma": gamma} | args.set
+    agent = PrototypeLSPI(env, baseline=baseline, max_deviation=most, seed=number, **options)
     for count, step in zip(range(1, 1 + args.steps), steps(env, agent.act, number), strict=False):
         agent.observe(*step)
         watch.add(step)
@@ -164,7 +165,7 @@ def cost_alone(env: gym.Env, baseline: Any, seed: int, count: int) -> float:
 
 
 def from_log(number: int, args: argparse.Namespace) -> list[Any]:
-    make, baseline, _ = motor(number)
+    make, baseline, *_ = motor(number)
     env, rng = make(), np.random.default_rng(number)
     logged = steps(env, lambda seen: baseline(seen) + 0.01 * rng.normal(), number)
     log = [step for _, step in zip(range(1000), logged, strict=False)]
@@ -180,7 +181,7 @@ def from_log(number: int, args: argparse.Namespace) -> list[Any]:
 
 
 def waits(model: str, args: argparse.Namespace) -> list[Any]:
-    make, baseline, most = process(args.first)
+    make, baseline, most, _ = process(args.first)
     options = {"baseline": baseline, "max_deviation": most} if args.beside else {}
     env, seconds, fits = make(), [], set()
 

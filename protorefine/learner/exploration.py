@@ -141,19 +141,24 @@ class NoisyExplorer:
 
 
 class DitherExplorer(NoisyExplorer):
-    """Noise around a baseline's continuous action, whose deviation is 0, and not around the plan's.
+    """For continuous deviations from a baseline: noise that fills much of the band.
 
-    A plan is judged against the baseline, so the samples must show where the baseline goes.
+    A model must tell the deviation's effect from that of the baseline's action, and a plan is
+    judged against the baseline. So until the plan leads, the noise lies around a deviation of 0.
     """
 
-    def __init__(self, fit: Fit) -> None:
-        usual = getattr(fit.config, fit.kind).exploration
-        super().__init__(fit, replace(usual, noise=fit.config.safety.dither))
+    def __init__(self, fit: Fit, follows: bool, n_steps: int) -> None:
+        usual, safety = getattr(fit.config, fit.kind).exploration, fit.config.safety
+        noise = safety.dither * min(safety.dither_steps / n_steps, 1) ** 0.5
+        super().__init__(fit, replace(usual, noise=max(noise, usual.noise)))
+        self._follows = follows
 
     def _planned(
         self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator
     ) -> np.ndarray:
-        return np.zeros_like(self._noise)
+        if self._follows:
+            return np.zeros_like(self._noise)
+        return super()._planned(observations, masks, rng)
 
 
 class NoveltyExplorer(NoisyExplorer):

@@ -17,7 +17,13 @@ from protorefine.learner.band import WHOLE_RANGE, Band
 from protorefine.learner.buffer import ReplayBuffer, least_crowded, stretches
 from protorefine.learner.caution import Caution, Errors, logged_width
 from protorefine.learner.count_exploration import CountExplorer
-from protorefine.learner.exploration import DitherExplorer, EpsilonGreedy, Explorer, NoveltyExplorer, explorer_for
+from protorefine.learner.exploration import (
+    DitherExplorer,
+    EpsilonGreedy,
+    Explorer,
+    NoveltyExplorer,
+    explorer_for,
+)
 from protorefine.learner.fit import Controller
 from protorefine.learner.goal_check import UnusableReward, check_rewards
 from protorefine.learner.memory import Memory, RunningEpisodes
@@ -320,8 +326,8 @@ class Learner:
             caution.width = self._first_width(buffer)
         caution.forget_steps()
         self._usual = Errors.usual(fit, samples) if fit and samples and caution.narrow else None
-        if fit and self.band and self.band.follows and self.actions.continuous:
-            return DitherExplorer(fit)
+        if fit and self.band and self.actions.continuous:
+            return DitherExplorer(fit, self.band.follows, regimes.current_steps(buffer))
         if fit and len(samples):
             steps, careful = regimes.current_steps(buffer), bool(self.band) or caution.narrow
             return explorer_for(fit, buffer.layout, samples, steps, careful)

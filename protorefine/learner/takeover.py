@@ -42,16 +42,15 @@ def shows_gain(
     start, splits = (None, 1) if fit.kind == "network" else (fit, 2)
     blocks = np.arange(len(samples)) * _BLOCKS // len(samples)
     sides = [rng.permutation(_BLOCKS)[blocks] % 2 for _ in range(splits)]
-    parts = (samples[side == half] for side in sides for half in (0, 1))
-    halves = np.array(
-        [
-            gains(fit_model(fit.kind, layout, part, start, None, config, rng)).mean()
-            for part in parts
-        ]
-    )
+    halves = []
+    for part in (samples[side == half] for side in sides for half in (0, 1)):
+        gain = gains(fit_model(fit.kind, layout, part, start, None, config, rng)).mean()
+        if not gain > 0:
+            return False
+        halves.append(min(gain, whole.mean()))  # A half that promises more raises no doubt.
     # A half errs from the whole about as much as the whole errs from the truth.
     error = np.sqrt(np.mean((halves - whole.mean()) ** 2) + whole.var() / len(whole))
-    return bool(halves.mean() > config.safety.standard_errors * error)
+    return bool(np.mean(halves) > config.safety.standard_errors * error)
 
 
 def _greedy(fit: Fit, band: Band) -> Act:
