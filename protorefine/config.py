@@ -407,11 +407,13 @@ class Safety:
     """Leaving a baseline, and widening exploration after a log."""
 
     standard_errors: float = 2.5  # A plan must beat the baseline by this many before it leads.
-    dither: float = 0.5  # The exploring noise beside a baseline, as a share of the band.
+    # The exploring noise beside a baseline, as a share of the band. Its square is the share of
+    # random finite actions.
+    dither: float = 0.5
     dither_steps: int = 1500  # From this many steps, its variance falls like 1/n.
     # Exploration widens by this factor after so many steps on which the model proved right,
     growth: float = 1.5
-    steps: int = 50
+    steps: int = 100
     least_width: float = 0.02  # to at least this width, so that it can grow from none.
     first_width: float = 0.1  # Around a baseline with no `max_deviation`, it starts this wide.
     # The model is right if its error is within this factor of that on its own samples,
