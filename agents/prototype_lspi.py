@@ -30,7 +30,7 @@ from protorefine.agents.runner.callbacks import Callbacks
 from protorefine.agents.runner.collector import Collector, make_env, warn_of_drift
 from protorefine.agents.runner.layers import wrappers
 from protorefine.agents.runner.loop import TrainingLoop
-from protorefine.agents.runner.own_loop import OwnLoop
+from protorefine.agents.runner.own_loop import OwnLoop, closed_at_exit
 from protorefine.agents.runner.pilot import Pilot
 from protorefine.agents.runner.sources import source_for
 from protorefine.agents.runner.views import SingleView, vector_view
@@ -471,6 +471,7 @@ class PrototypeLSPI(Inspectable):
                     self._collector.running = False
             stack = ExitStack()
             self._own_run = stack.enter_context(self._loop(None)), stack
+            stack.enter_context(closed_at_exit(self))
         assert self._own_loop is not None
         return self._own_loop, self._own_run[0]
 

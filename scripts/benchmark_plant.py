@@ -186,9 +186,9 @@ def waits(model: str, args: argparse.Namespace) -> list[Any]:
     env, seconds, fits = make(), [], set()
 
     def timed(call: Callable[..., Any], *arguments: Any) -> Any:
-        began = time.perf_counter()
+        began = time.perf_counter(), time.process_time()
         result = call(*arguments)
-        seconds.append(time.perf_counter() - began)
+        seconds.append(np.subtract((time.perf_counter(), time.process_time()), began))
         return result
 
     with (
@@ -205,12 +205,23 @@ def waits(model: str, args: argparse.Namespace) -> list[Any]:
             time.sleep(max((tick := tick + PERIOD) - time.perf_counter(), 0))
             timed(agent.observe, *step)
             fits.add(agent.last_fit and agent.last_fit.samples)
-    calls = 1e3 * np.array(seconds)
+    # The CPU time of all threads leaves out the turns of other processes on a busy machine.
+    calls, cpu = 1e3 * np.array(seconds).T
     if args.each:
-        print({index / 2: round(calls[index], 1) for index in np.flatnonzero(calls > 2).tolist()})
+        for index in np.flatnonzero(cpu > 1.5).tolist():
+            call = ("act", "observe")[index % 2]
+            print(f"Step {index // 2 + 1}, {call}: {calls[index]:.1f} ms, {cpu[index]:.1f} of CPU")
     acts, observes = calls.reshape(-1, 2).T
     usual = np.quantile(calls, [0.5, 0.999]).tolist()
-    return [model, len(fits - {None}), *usual, acts.max(), observes.max(), int((calls > 2).sum())]
+    return [
+        model,
+        len(fits - {None}),
+        *usual,
+        acts.max(),
+        observes.max(),
+        int((calls > 2).sum()),
+        cpu.max(),
+    ]
 
 
 def main() -> None:
@@ -223,7 +234,9 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--max-deviation", type=float, help="by default 0.05 and 10")
     parser.add_argument("--no-baseline", dest="beside", action="store_false", help="for waits")
-    parser.add_argument("--each", action="store_true", help="print each step that waited 2 ms")
+    parser.add_argument(
+        "--each", action="store_true", help="print each call that took 1.5 ms of CPU"
+    )
     add_key_values(parser, "--set", help="the agent's options")
     args = parser.parse_args()
     numbers, started = range(args.first, args.first + args.seeds), time.process_time()
@@ -236,7 +249,16 @@ def main() -> None:
         heads = "Seed", "Trips in 500 steps", "In all", "Controller's cost", "Agent's"
         table = Table(heads, (from_log(number, args) for number in numbers))
     else:
-        heads = "Model", "Fits", "Median ms", "99.9%", "Worst act", "Worst observe", "Over 2 ms"
+        heads = (
+            "Model",
+            "Fits",
+            "Median ms",
+            "99.9%",
+            "Worst act",
+            "Worst observe",
+            "Over 2 ms",
+            "Most CPU",
+        )
         table = Table(heads, (waits(model, args) for model in args.models))
     with threadpool_limits(1):
         table.print_markdown()

@@ -1,5 +1,10 @@
 """`act` and `observe`: the user's values, checked, as steps of the training loop."""
 
+import atexit
+import os
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -118,6 +123,23 @@ class OwnLoop:
 
     def _masks(self, given: Any) -> np.ndarray | None:
         return None if given is None else given_masks(self._codec.acting, given, 1)
+
+
+@contextmanager
+def closed_at_exit(agent: Any) -> Iterator[None]:
+    """A program may end without `close`, and the log must be finished while imports still work."""
+    reference, owner = weakref.ref(agent), os.getpid()
+    del agent
+
+    def close() -> None:
+        if os.getpid() == owner and (alive := reference()) is not None:
+            alive.close()
+
+    atexit.register(close)
+    try:
+        yield
+    finally:
+        atexit.unregister(close)
 
 
 def _reward(given: Any) -> float:

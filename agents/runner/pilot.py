@@ -13,19 +13,19 @@ from protorefine.data.samples import Samples
 class _Running:
     """One copy's episode, with the latest observation that the baseline has answered."""
 
+    codec: AgentCodec
     episode: Episode
-    observation: np.ndarray | None = None
-    action: np.ndarray | None = None
+    latest: Seen | None = None
     acted_on: bool = False
 
-    def answer(self, observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-        self.action = self.episode(observation, mask)
-        self.observation, self.acted_on = observation.copy(), False
-        return self.action
+    def answer(self, observation: np.ndarray, mask: np.ndarray | None) -> Seen:
+        self.latest = self.codec.seen(observation[None], self.episode(observation, mask)[None])
+        self.acted_on = False
+        return self.latest
 
-    def recall(self, observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-        if self.action is not None and np.array_equal(observation, self.observation):  # type: ignore[arg-type]
-            return self.action
+    def recall(self, observation: np.ndarray, mask: np.ndarray | None) -> Seen:
+        if self.latest and (self.latest.rows[0, : len(observation)] == observation).all():
+            return self.latest
         return self.answer(observation, mask)
 
 
@@ -49,16 +49,18 @@ class Pilot:
         """
         if self._codec.baseline is None:
             return Seen(observations, None)
-        actions = []
+        found = []
         for copy, observation in enumerate(observations):
             if resetting is not None and resetting[copy]:
-                actions.append(self._codec.acting.parts.low)
+                found.append(
+                    self._codec.seen(observation[None], self._codec.acting.parts.low[None])
+                )
                 continue
             running = self._of(copy)
             ask = running.answer if running.acted_on else running.recall
-            actions.append(ask(observation, row_mask(masks, copy)))
+            found.append(ask(observation, row_mask(masks, copy)))
             running.acted_on = True
-        return self._codec.seen(observations, np.array(actions))
+        return Seen(*map(np.concatenate, zip(*found, strict=True)))
 
     def learnable(self, own: Samples, stepped: np.ndarray) -> Samples:
         """The flat samples of the copies that `stepped`, as the learner takes them."""
@@ -67,12 +69,14 @@ class Pilot:
         before, after = [], []
         for row, copy in enumerate(np.flatnonzero(stepped).tolist()):
             running = self._of(copy)
-            before.append(action := running.recall(own.observations[row], row_mask(own.masks, row)))
-            if not own.terminated[row]:  # Nothing follows a terminal observation.
-                action = running.answer(own.next_observations[row], row_mask(own.next_masks, row))
-            after.append(action)
-        pairs = (own.observations, np.array(before)), (own.next_observations, np.array(after))
-        return self._codec.banded(own, *(self._codec.seen(*pair).rows for pair in pairs))
+            left = running.recall(own.observations[row], row_mask(own.masks, row))
+            before.append(left.rows)
+            reached = own.next_observations[row]
+            if own.terminated[row]:  # Nothing follows, so the baseline is not asked.
+                after.append(self._codec.seen(reached[None], left.baseline).rows)
+            else:
+                after.append(running.answer(reached, row_mask(own.next_masks, row)).rows)
+        return self._codec.banded(own, np.concatenate(before), np.concatenate(after))
 
     def end(self, copy: int) -> None:
         self._running.pop(copy, None)
@@ -80,5 +84,6 @@ class Pilot:
     def _of(self, copy: int) -> _Running:
         if copy not in self._running:
             assert self._codec.baseline is not None
-            self._running[copy] = _Running(self._codec.baseline.start(copy == 0, alone=False))
+            episode = self._codec.baseline.start(own=copy == 0, alone=False)
+            self._running[copy] = _Running(self._codec, episode)
         return self._running[copy]

@@ -18,7 +18,7 @@ from protorefine.models.outliers import find_outlier
 if TYPE_CHECKING:
     from protorefine.learner.learner import Learner
 
-_NICENESS = 10  # Where cores are few, the user's loop comes first.
+_NICENESS = 5  # Where cores are few, the user's loop comes first.
 
 
 class Done(NamedTuple):

@@ -23,6 +23,7 @@ from protorefine.models.world_model import WorldModel
 
 _FEWEST_SAMPLES = 30  # With fewer, a log's rule cannot be told from its noise.
 _USUAL_ROWS = 500
+_CHECKED_TOGETHER = 25  # steps, which is fewer than lie between any two fits
 
 
 class Errors(NamedTuple):
@@ -72,6 +73,7 @@ class Caution:
         self.width: np.ndarray | None = None
         self._from_greedy, self._from_baseline = Budget(), Budget()
         self._unchecked: list[Samples] = []
+        self._patience = 1  # Each time that the width has shrunk, it grows half as fast.
 
     @property
     def narrow(self) -> bool:
@@ -113,15 +115,15 @@ class Caution:
         assert self.width is not None
         config, width = fit.config.safety, self.width
         self._unchecked.append(samples)
-        if sum(map(len, self._unchecked)) < config.steps and not samples.terminated.any():
+        if sum(map(len, self._unchecked)) < _CHECKED_TOGETHER and not samples.terminated.any():
             return
         parts, self._unchecked = self._unchecked, []
         found = Errors.of(fit, latest := _joined(parts))
         if found.terminations > 0 and usual.terminations * config.steps < 1:
-            self.width = width / config.growth**2
+            self.width, self._patience = width / config.growth**2, 2 * self._patience
         elif found.states <= max(config.error_ratio * usual.states, config.small_error):
             width = np.maximum(width, config.least_width / config.growth)
-            width = width * config.growth ** min(len(latest) / config.steps, 1)
+            width = width * config.growth ** (len(latest) / config.steps / self._patience)
             self.width = np.where(width < 1, width, np.inf)
 
     def forget_steps(self) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from protorefine.config import Exploration
 from protorefine.data.samples import Layout, Samples
+from protorefine.learner.band import Band
 from protorefine.learner.count_exploration import CountExplorer
 from protorefine.learner.fit import Controller, Fit
 from protorefine.models.actions import Actions, best_allowed
@@ -141,24 +142,31 @@ class NoisyExplorer:
 
 
 class DitherExplorer(NoisyExplorer):
-    """For continuous deviations from a baseline: noise that fills much of the band.
+    """Beside a baseline: noise that fills much of the band, or else frequent random actions.
 
-    A model must tell the deviation's effect from that of the baseline's action, and a plan is
-    judged against the baseline. So until the plan leads, the noise lies around a deviation of 0.
+    A model must tell a departure's effect from that of the baseline's action, and a plan is judged
+    against the baseline. So until the plan leads, the explorer keeps to where the baseline goes.
     """
 
-    def __init__(self, fit: Fit, follows: bool, n_steps: int) -> None:
+    def __init__(self, fit: Fit, band: Band, n_steps: int) -> None:
         usual, safety = getattr(fit.config, fit.kind).exploration, fit.config.safety
-        noise = safety.dither * min(safety.dither_steps / n_steps, 1) ** 0.5
-        super().__init__(fit, replace(usual, noise=max(noise, usual.noise)))
-        self._follows = follows
+        self._band, self._level = band, safety.dither * min(safety.dither_steps / n_steps, 1) ** 0.5
+        if band.deviation is not None:
+            # In a wide band, the noise is no more than it would be without a baseline.
+            most = usual.noise / band.deviation.clip(1e-9)
+            usual = replace(usual, noise=np.minimum(max(self._level, usual.noise), most))
+        super().__init__(fit, usual)
 
     def _planned(
         self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator
     ) -> np.ndarray:
-        if self._follows:
-            return np.zeros_like(self._noise)
-        return super()._planned(observations, masks, rng)
+        if not self._band.follows:
+            return super()._planned(observations, masks, rng)
+        if self._actions.continuous:
+            return self._band.idle(observations)
+        drawn = random_actions(self._actions, len(observations), masks, rng)
+        at_random = rng.random((len(drawn), 1)) < self._level**2
+        return np.where(at_random, drawn, self._band.followed(observations, drawn, masks))
 
 
 class NoveltyExplorer(NoisyExplorer):

@@ -326,10 +326,10 @@ class Learner:
             caution.width = self._first_width(buffer)
         caution.forget_steps()
         self._usual = Errors.usual(fit, samples) if fit and samples and caution.narrow else None
-        if fit and self.band and self.actions.continuous:
-            return DitherExplorer(fit, self.band.follows, regimes.current_steps(buffer))
+        if fit and self.band and fit.kind != "counts":
+            return DitherExplorer(fit, self.band, regimes.current_steps(buffer))
         if fit and len(samples):
-            steps, careful = regimes.current_steps(buffer), bool(self.band) or caution.narrow
+            steps, careful = regimes.current_steps(buffer), caution.narrow
             return explorer_for(fit, buffer.layout, samples, steps, careful)
         if self.layout.discrete and not self.controller:
             return CountExplorer(self.layout, self.buffer.samples, np.zeros(1), self.config)
@@ -340,7 +340,9 @@ class Learner:
             return logged_width(
                 self.state.fit, wide.layout, wide.samples[wide.offline], self.config
             )
-        deviation = self.band.deviation if self.band else None
-        if deviation is None:
+        band, first = self.band, self.config.safety.first_width
+        if band is None:
             return np.full(max(self.layout.action_dims, 1), np.inf)
-        return np.where(deviation < WHOLE_RANGE, np.inf, self.config.safety.first_width)
+        if band.deviation is None:
+            return np.array([first if self.caution.share is None else np.inf])
+        return np.where(band.deviation < WHOLE_RANGE, np.inf, first)

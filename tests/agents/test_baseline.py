@@ -230,13 +230,15 @@ def logged(noise, count=200):
 
 
 def test_after_a_log_exploring_widens_only_as_the_model_proves_right(short_plans):
-    fitted = PrototypeLSPI(Valve(), **QUICK | {"kernel.schedule.growth": 9.0}).fit(logged(2.0))
+    fitted = PrototypeLSPI(
+        Valve(), **QUICK | {"kernel.schedule.growth": 9.0, "safety.steps": 25}
+    ).fit(logged(2.0))
 
     def strays(env):
         agent = reloaded(fitted)
-        taken = run(agent, env, 200)
+        taken = run(agent, env, 100)
         gaps = [abs(action[0] - agent.predict(seen)[0][0]) for seen, action, *_ in taken]
-        return np.reshape(gaps, (4, 50)).max(axis=1), agent
+        return np.reshape(gaps, (4, 25)).max(axis=1), agent
 
     widths, agent = strays(Valve())
     assert 1 < widths[0] < 2.5 and widths[1:] == pytest.approx(1.5 * widths[:-1], rel=0.01)
@@ -244,6 +246,10 @@ def test_after_a_log_exploring_widens_only_as_the_model_proves_right(short_plans
     assert max(abs(again.act([0.0]) - again.predict([0.0])[0])[0] for _ in range(99)) > widths[-1]
     reversed_ = gym.wrappers.TransformAction(Valve(), lambda a: 100 - a, Valve.action_space)
     assert strays(reversed_)[0].max() < 2.5
+    tripped = reloaded(fitted)
+    tripped.observe([0.0], tripped.act([0.0]), -9, [0.0], terminated=True)
+    gaps = [tripped.act([0.0]) - tripped.predict([0.0])[0] for _ in range(99)]
+    assert np.abs(gaps).max() == pytest.approx(widths[0] / 1.5**2, rel=0.01)
 
 
 def test_a_log_is_fitted_beside_what_a_stateful_baseline_would_have_done(short_plans):

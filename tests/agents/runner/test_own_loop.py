@@ -189,11 +189,12 @@ def test_background_fits_survive_a_kill_and_lose_no_sample(monkeypatch):
 
 def test_a_script_with_no_main_guard_hears_of_a_failed_fit_and_leaves_no_process(tmp_path):
     (script := tmp_path / "script.py").write_text(
-        "import psutil, warnings\n"
+        "import psutil\n"
         "from beside import Valve\n"
         "from protorefine import PrototypeLSPI\n"
         "print('started')\n"
-        "agent = PrototypeLSPI(Valve(), background=True, model='counts', max_states=16)\n"
+        "options = {'model': 'counts', 'max_states': 16, 'tensorboard_log': 'runs'}\n"
+        "agent = PrototypeLSPI(Valve(), background=True, **options)\n"
         "for step in range(100):\n"
         "    agent.observe([step], [50], 0, [step + 1])\n"
         "agent._own_run[0]._background.finish()\n"
@@ -204,13 +205,14 @@ def test_a_script_with_no_main_guard_hears_of_a_failed_fit_and_leaves_no_process
     done = subprocess.run(
         [sys.executable, script],
         env=os.environ | {"PYTHONPATH": path},
+        cwd=tmp_path,
         capture_output=True,
         text=True,
     )
     started, count, pid = done.stdout.split()
     assert (done.returncode, started, count) == (0, "started", "101")
     assert "background fit failed (ValueError: model='counts' needs" in done.stderr
-    assert not psutil.pid_exists(int(pid))
+    assert not psutil.pid_exists(int(pid)) and "Could not log" not in done.stderr
 
 
 def test_a_snapshots_thinned_fit_is_taken_with_the_steps_that_came_since():
