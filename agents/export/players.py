@@ -8,7 +8,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -72,7 +72,7 @@ def onnx_player(path: Path, acting: ActionCodec) -> Player:
 
 
 def c_player(path: Path, acting: ActionCodec) -> Player:
-    function = getattr(compiled([path]), f"{identifier(path.stem)}_step")
+    function = getattr(_compiled(path), f"{identifier(path.stem)}_step")
     function.argtypes = [ctypes.c_void_p] * 5
     window = re.search(r"^    float window\[(\d+)\];", path.with_suffix(".h").read_text(), re.M)
 
@@ -92,16 +92,16 @@ def c_player(path: Path, acting: ActionCodec) -> Player:
     return play
 
 
-def compiled(sources: Sequence[Path], flags: Sequence[str] = ("-O2",)) -> ctypes.CDLL:
-    """The sources as a library in this process, from the compiler in CC or else a usual one."""
+def _compiled(source: Path) -> ctypes.CDLL:
+    """The file as a library in this process, from the compiler in CC or else a usual one."""
     usual = [name for name in ("cc", "gcc", "clang") if shutil.which(name)]
     compiler = shlex.split(os.environ.get("CC", "")) or usual[:1]
     if not compiler or not shutil.which(compiler[0]):
         raise ValueError("Running C needs a compiler: install gcc or clang, or name one in CC.")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         library = Path(folder, "policy.so")
-        command = [*compiler, "-std=c99", *flags, "-shared", "-fPIC", "-o", str(library), "-x", "c"]
-        done = subprocess.run([*command, *sources, "-lm"], capture_output=True)
+        command = [*compiler, "-std=c99", "-O1", "-shared", "-fPIC", "-o", str(library), "-x", "c"]
+        done = subprocess.run([*command, str(source), "-lm"], capture_output=True)
         if done.returncode:
             said = done.stderr.decode(errors="replace").strip()
             raise ValueError(f"{compiler[0]} could not compile the file: {said:.1000}")

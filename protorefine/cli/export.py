@@ -9,6 +9,7 @@ import numpy as np
 
 from protorefine.agents.linear_policy import LinearPolicy
 from protorefine.agents.prototype_lspi import PrototypeLSPI
+from protorefine.agents.runner.baseline import most_copies, require_baseline
 from protorefine.agents.runner.evaluation import Evaluation, run_episodes
 from protorefine.cli.options import (
     add_copies,
@@ -73,17 +74,18 @@ def run(args: argparse.Namespace) -> None:
 def _export_policy(args: argparse.Namespace, file: Path, config: RunConfig) -> None:
     from protorefine.agents.export.files import ExportedPolicy  # slow, and --help has no use for it
 
-    agent = fitted_agent(file)
+    agent, obstacle = _agent(args, file, config)
     policy = _linear_policy(agent, file)
     masked = agent.use_masks and agent.transitions().action_masks is not None
     with ExitStack() as stack:
-        envs, obstacle = _environments(args, config, agent, stack)
+        envs, obstacle = ([], obstacle) if obstacle else _environments(args, config, agent, stack)
         policy.export(args.output, action_masks=masked, precision=args.precision)
-        print_rows(_description(args.output, config, masked, policy.memory_length))
+        print_rows(_description(args.output, config, agent, masked, policy.memory_length))
         try:
-            exported = ExportedPolicy(args.output, agent.observation_space, agent.action_space)
+            spaces = agent.observation_space, agent.action_space
+            exported = ExportedPolicy(args.output, *spaces, agent.baseline) if envs else None
         except ValueError as error:
-            envs, obstacle = [], obstacle or str(error)
+            envs, obstacle = [], str(error)
         if not envs:
             print(f"Not scored. {obstacle}")
             return
@@ -103,6 +105,20 @@ def _export_policy(args: argparse.Namespace, file: Path, config: RunConfig) -> N
     warn_of_cap(ours if ours.capped.any() else theirs)
 
 
+def _agent(args: argparse.Namespace, file: Path, config: RunConfig) -> tuple[PrototypeLSPI, str]:
+    """The agent, and why it cannot be scored. Its baseline is imported only to score it."""
+    if not args.episodes:
+        return fitted_agent(file), "There were no episodes to play."
+    try:
+        agent = fitted_agent(file, config.baseline)
+        require_baseline(agent.baseline)
+    except ValueError as error:
+        if args.baseline:
+            raise
+        return fitted_agent(file), f"The baseline is not at hand: {error}"
+    return agent, ""
+
+
 def _linear_policy(agent: PrototypeLSPI, file: Path) -> LinearPolicy:
     try:
         return agent.linear_policy()
@@ -116,12 +132,11 @@ def _environments(
     args: argparse.Namespace, config: RunConfig, agent: PrototypeLSPI, stack: ExitStack
 ) -> tuple[list[gym.Env], str]:
     """Copies to score in, or why there are none. Only one that flags asked for is required."""
-    if not args.episodes:
-        return [], "There were no episodes to play."
     if config.env is None:
         return [], "Name an environment with --env to see how the file does beside predict."
+    copies = args.n_envs or most_copies(agent.baseline)
     try:
-        envs = config.recipe.make_copies(stack, args.episodes, args.n_envs)
+        envs = config.recipe.make_copies(stack, args.episodes, copies)
         agent.set_env(envs[0])  # refuses spaces that do not fit
     except (ValueError, OSError) as error:
         if args.env or args.env_kwargs or args.env_wrapper or args.gym_packages:
@@ -130,7 +145,9 @@ def _environments(
     return envs, ""
 
 
-def _description(output: Path, config: RunConfig, masked: bool, memory: int) -> dict[str, object]:
+def _description(
+    output: Path, config: RunConfig, agent: PrototypeLSPI, masked: bool, memory: int
+) -> dict[str, object]:
     from protorefine.agents.export import c_text, onnx_file  # These are slow to import too.
 
     suffix, size = output.suffix.lower(), f"{output.stat().st_size / 1000:,.1f} kB"
@@ -143,6 +160,10 @@ def _description(output: Path, config: RunConfig, masked: bool, memory: int) -> 
     if masked:
         how = f"to {step}" if suffix == ".c" else "to the file as action_masks"
         rows["Masks"] = f"The agent learned with action masks; give them {how}."
+    if agent.baseline is not None:
+        how = f"to {step}" if suffix == ".c" else "to the file as baseline_action"
+        idle = " The samples show no gain on it yet, so the file gives that action."
+        rows["Baseline"] = f"At each step, give its action {how}.{idle * agent.follows_baseline}"
     if memory:
         how = {
             ".c": f"the same state, through {step}",

@@ -107,6 +107,20 @@ def test_the_precision_of_onnx_can_be_chosen_and_is_said(export):
     assert rows(export(PENDULUM, "-o a.onnx --precision float64"))["Precision"] == "float64"
 
 
+@pytest.mark.usefixtures("short_plans")
+def test_a_policy_beside_a_baseline_is_scored_with_it_and_written_without_it(export):
+    Path("export_rules.py").write_text("def damp(seen):\n    return -seen[2:]\n")
+    rule = runpy.run_path("export_rules.py")["damp"]
+    agent = PrototypeLSPI("Pendulum-v1", baseline=rule, max_deviation=0.5, seed=0, n_prototypes=2)
+    agent.learn(30).save("agent.zip")
+    flags = f"-o policy.c --env Pendulum-v1 {SHORT}"
+    said = rows(export("agent.zip", f"{flags} --baseline export_rules:damp"))
+    assert said["Exported file"].startswith(f"{returns(agent, 'Pendulum-v1').mean():.2f} ")
+    assert "to policy_step" in said["Baseline"] and "no gain" in said["Baseline"]
+    assert "Not scored. The baseline is not at hand" in export("agent.zip", flags)
+    assert "no function named" in export("agent.zip", f"{flags} --baseline export_rules:no", 2)
+
+
 def test_an_agent_of_format_1_is_replanned_and_its_file_left_alone(export):
     file = Path(shutil.copy(SAVED / "format_1" / "local_box_actions.zip", "old.zip"))
     before = file.read_bytes()
