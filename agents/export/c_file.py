@@ -9,11 +9,12 @@ import numpy as np
 from protorefine.agents.export import c_text, float32
 from protorefine.agents.export.blueprint import Blueprint
 from protorefine.agents.export.scorers import Layers, Nearest
-from protorefine.agents.export.templates import filled
+from protorefine.agents.export.templates import Template
 from protorefine.control.policy import PrototypeLayer
 from protorefine.maths.neighbours import TIE
 
 _FILTERS = {name: getattr(c_text, name) for name in ("number", "floats", "packed", "string")}
+_HEADER, _SOURCE = Template("policy.h.j2", _FILTERS), Template("policy.c.j2", _FILTERS)
 
 
 class _Layer(NamedTuple):
@@ -36,12 +37,10 @@ def render(plan: Blueprint, path: Path) -> dict[Path, bytes]:
     header_path, name = path.with_suffix(".h"), c_text.identifier(path.stem)
     shared = {"plan": plan, "name": name, "NAME": name.upper()}
     # The source checks this number, so that it never compiles with another policy's header.
-    fingerprint = zlib.crc32(filled("policy.h.j2", _FILTERS, fingerprint=0, **shared).encode())
-    header = filled("policy.h.j2", _FILTERS, fingerprint=fingerprint, **shared)
+    fingerprint = zlib.crc32(_HEADER.filled(fingerprint=0, **shared).encode())
+    header = _HEADER.filled(fingerprint=fingerprint, **shared)
     included = c_text.can_be_included(header_path.name)
-    source = filled(
-        "policy.c.j2",
-        _FILTERS,
+    source = _SOURCE.filled(
         fingerprint=fingerprint,
         header=f'#include "{header_path.name}"' if included else header.rstrip(),
         **shared,

@@ -3,7 +3,6 @@
 import json
 import pprint
 import textwrap
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,7 @@ from gymnasium import spaces
 
 from protorefine.agents.export.blueprint import Blueprint
 from protorefine.agents.export.scorers import Table
-from protorefine.agents.export.templates import filled
+from protorefine.agents.export.templates import Template
 from protorefine.maths.neighbours import TIE
 
 _DIGITS = 11  # of fitted weights: all 17 would add half to the file and nothing to a float32 action
@@ -23,15 +22,7 @@ def render(plan: Blueprint) -> bytes:
     """The module takes masks for all finite actions."""
     scorer, observing = plan.scorer, plan.observing
     arrays = [part for _, part in plan.acting.parts.arrays]
-    filters: dict[str, Callable[..., str]] = {
-        "exact": _written,
-        "fitted": partial(_written, digits=_DIGITS),
-        # Names and the keys of a Dict are the only text of the user's, and stand only in these.
-        "literal": partial(pprint.pformat, width=_WIDTH - 15, sort_dicts=False, compact=True),
-    }
-    source = filled(
-        "policy.py.j2",
-        filters,
+    source = _MODULE.filled(
         plan=plan,
         kind=type(scorer).__name__,
         scorer=scorer,
@@ -76,3 +67,14 @@ def _written(numbers: np.ndarray, digits: int | None = None) -> str:
         for line in lines
     )
     return '_array("""\n{}\n""", {})'.format("\n".join(wrapped), shape)
+
+
+_MODULE = Template(
+    "policy.py.j2",
+    {
+        "exact": _written,
+        "fitted": partial(_written, digits=_DIGITS),
+        # Names and the keys of a Dict are the only text of the user's, and stand only in these.
+        "literal": partial(pprint.pformat, width=_WIDTH - 15, sort_dicts=False, compact=True),
+    },
+)
