@@ -406,7 +406,9 @@ class Offline:
 class Safety:
     """Leaving a baseline, and widening exploration after a log."""
 
-    standard_errors: float = 2.5  # A plan must beat the baseline by this many before it leads.
+    standard_errors: float = 2.5  # A plan must beat the baseline by this many before it leads,
+    # and by this share of the spread of its returns. All models can share a smaller error.
+    least_gain: float = 0.03
     # The exploring noise beside a baseline, as a share of the band. Its square is the share of
     # random finite actions.
     dither: float = 0.5
