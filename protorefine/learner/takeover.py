@@ -30,21 +30,23 @@ def shows_gain(
     episodes, config = Episodes.of(samples, fit.config.gamma, rng), fit.config
     acts = [_greedy(fit, replace(band, follows=follows)) for follows in (False, True)]
 
-    def gains(judge: Model) -> np.ndarray:
-        """(n,) from the same states, and with the same random numbers."""
+    def returns(judge: Model) -> np.ndarray:
+        """(2, n) the plan's and the baseline's, from the same states and random numbers."""
         seed = int(rng.integers(2**63))
-        return np.subtract(*(episodes.imagined(judge, fit, act, seed) for act in acts))
+        return np.array([episodes.imagined(judge, fit, act, seed) for act in acts])
 
-    whole = gains(fit.model)
-    if not band.follows or whole.mean() <= 0:
-        return bool(whole.mean() > 0)
+    planned, followed = returns(fit.model)
+    whole, least = planned - followed, config.safety.least_gain * followed.std()
+    if not band.follows or whole.mean() <= least:
+        return bool(whole.mean() > 0 and not band.follows)
     # Networks that went on from the fit's own would remember the samples that are left out.
     start, splits = (None, 1) if fit.kind == "network" else (fit, 2)
     blocks = np.arange(len(samples)) * _BLOCKS // len(samples)
     sides = [rng.permutation(_BLOCKS)[blocks] % 2 for _ in range(splits)]
     halves = []
     for part in (samples[side == half] for side in sides for half in (0, 1)):
-        gain = gains(fit_model(fit.kind, layout, part, start, None, config, rng)).mean()
+        judge = fit_model(fit.kind, layout, part, start, None, config, rng)
+        gain = np.subtract(*returns(judge)).mean()
         if not gain > 0:
             return False
         halves.append(min(gain, whole.mean()))  # A half that promises more raises no doubt.

@@ -16,7 +16,7 @@ ATTRIBUTES = {
         relevance plot_relevance replan forget_rewards policy_value diagnose transitions last_fit
         model_kind fitted_model set_env get_env save load logger set_logger num_timesteps n_envs
         memory_length settings gamma ep_info_buffer observation_space action_space
-        observation_names""",
+        observation_names act observe close baseline max_deviation exploration follows_baseline""",
     "settings": """gamma basis learn_metric model lookahead memory n_prototypes max_samples
         max_states""",
     "linear policy": "features prototypes value_weights action_weights predict export",
