@@ -66,7 +66,7 @@ def imported(*folders):
     """The distributions that the code in these folders imports."""
     modules = set().union(*(modules_in(text) for folder in folders for text in sources(folder)))
     ours = {path.stem for name in ("tests/support", "scripts") for path in (ROOT / name).iterdir()}
-    ours.add("policy")  # the file that the tutorial exports
+    ours |= {"policy", "pid_loop"}  # files that the tutorials write
     foreign = modules - ours - {"protorefine", *sys.stdlib_module_names}
     providers = packages_distributions()
     return {canonicalize_name(providers.get(module, [module])[0]) for module in foreign}

@@ -42,8 +42,8 @@ class RunConfig:
     gym_packages: tuple[str, ...] = ()
     n_timesteps: int = 10_000
     seed: int | None = None
-    baseline: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    baseline: str | None = None
 
     @property
     def recipe(self) -> EnvRecipe:
