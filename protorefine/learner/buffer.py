@@ -111,8 +111,9 @@ class ReplayBuffer:
 
     def mask_latest(self, next_masks: np.ndarray) -> None:
         """Give the latest sample its (1, A) next masks, which came too late for `add`."""
-        self._widen_masks(next_masks.shape[1])
-        self._arrays["next_masks"][self._size - 1] = next_masks[0]
+        if self._size and self.steps[-1] == self.added - 1:  # Thinning may have dropped it.
+            self._widen_masks(next_masks.shape[1])
+            self._arrays["next_masks"][self._size - 1] = next_masks[0]
 
     def taken(self, rows: np.ndarray | slice) -> Self:
         """Another buffer with only these rows."""
