@@ -1,4 +1,4 @@
-"""Write a saved agent's policy as ONNX or Python, or its samples as CSV, NPZ or for Minari."""
+"""Write a saved agent's policy as C, ONNX or Python, or its samples as CSV, NPZ or for Minari."""
 
 import argparse
 from contextlib import ExitStack
@@ -9,6 +9,7 @@ import numpy as np
 
 from protorefine.agents.linear_policy import LinearPolicy
 from protorefine.agents.prototype_lspi import PrototypeLSPI
+from protorefine.agents.runner.baseline import most_copies, require_baseline
 from protorefine.agents.runner.evaluation import Evaluation, run_episodes
 from protorefine.cli.options import (
     add_copies,
@@ -27,14 +28,20 @@ from protorefine.cli.saved_runs import (
 from protorefine.cli.summary import print_rows, score, warn_of_cap
 from protorefine.experiments.train.config import RunConfig
 
-POLICIES, SAMPLES = (".onnx", ".py"), (".csv", ".npz")
+POLICIES, SAMPLES = (".c", ".onnx", ".py"), (".csv", ".npz")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group(required=True).add_argument
-    meaning = "the policy as .onnx or .py, or the samples as .csv or .npz"
+    meaning = "the policy as .c, .onnx or .py, or the samples as .csv or .npz"
     add("-o", "--output", type=user_path, metavar="FILE", help=meaning)
     add("--minari", metavar="ID", help="a new local Minari dataset, such as mine/cartpole-v0")
+    parser.add_argument(
+        "--precision",
+        choices=("auto", "float32", "float64"),
+        default="auto",
+        help="of an ONNX model (auto: float32 where that gives the same actions)",
+    )
     group = parser.add_argument_group("scoring an exported policy beside the agent's predict")
     add = group.add_argument
     add("--episodes", type=at_least(0), default=20, metavar="N", help="0 to skip it (20)")
@@ -49,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
     suffix = args.output.suffix.lower() if args.output else None
     if args.output and suffix not in POLICIES + SAMPLES:
         raise ValueError(
-            f"Cannot write '{args.output}': end its name in .onnx or .py for the policy, "
+            f"Cannot write '{args.output}': end its name in .c, .onnx or .py for the policy, "
             "or in .csv or .npz for the samples."
         )
     file, folder = chosen_agent(args)
@@ -67,17 +74,18 @@ def run(args: argparse.Namespace) -> None:
 def _export_policy(args: argparse.Namespace, file: Path, config: RunConfig) -> None:
     from protorefine.agents.export.files import ExportedPolicy  # slow, and --help has no use for it
 
-    agent = fitted_agent(file)
+    agent, obstacle = _agent(args, file, config)
     policy = _linear_policy(agent, file)
     masked = agent.use_masks and agent.transitions().action_masks is not None
     with ExitStack() as stack:
-        envs, obstacle = _environments(args, config, agent, stack)
-        policy.export(args.output, action_masks=masked)
-        print_rows(_description(args.output, config, masked, policy.memory_length))
+        envs, obstacle = ([], obstacle) if obstacle else _environments(args, config, agent, stack)
+        policy.export(args.output, action_masks=masked, precision=args.precision)
+        print_rows(_description(args.output, config, agent, masked, policy.memory_length))
         try:
-            exported = ExportedPolicy(args.output, agent.observation_space, agent.action_space)
+            spaces = agent.observation_space, agent.action_space
+            exported = ExportedPolicy(args.output, *spaces, agent.baseline) if envs else None
         except ValueError as error:
-            envs, obstacle = [], obstacle or str(error)
+            envs, obstacle = [], str(error)
         if not envs:
             print(f"Not scored. {obstacle}")
             return
@@ -97,6 +105,20 @@ def _export_policy(args: argparse.Namespace, file: Path, config: RunConfig) -> N
     warn_of_cap(ours if ours.capped.any() else theirs)
 
 
+def _agent(args: argparse.Namespace, file: Path, config: RunConfig) -> tuple[PrototypeLSPI, str]:
+    """The agent, and why it cannot be scored. Its baseline is imported only to score it."""
+    if not args.episodes:
+        return fitted_agent(file), "There were no episodes to play."
+    try:
+        agent = fitted_agent(file, config.baseline)
+        require_baseline(agent.baseline)
+    except ValueError as error:
+        if args.baseline:
+            raise
+        return fitted_agent(file), f"The baseline is not at hand: {error}"
+    return agent, ""
+
+
 def _linear_policy(agent: PrototypeLSPI, file: Path) -> LinearPolicy:
     try:
         return agent.linear_policy()
@@ -110,12 +132,11 @@ def _environments(
     args: argparse.Namespace, config: RunConfig, agent: PrototypeLSPI, stack: ExitStack
 ) -> tuple[list[gym.Env], str]:
     """Copies to score in, or why there are none. Only one that flags asked for is required."""
-    if not args.episodes:
-        return [], "There were no episodes to play."
     if config.env is None:
         return [], "Name an environment with --env to see how the file does beside predict."
+    copies = args.n_envs or most_copies(agent.baseline)
     try:
-        envs = config.recipe.make_copies(stack, args.episodes, args.n_envs)
+        envs = config.recipe.make_copies(stack, args.episodes, copies)
         agent.set_env(envs[0])  # refuses spaces that do not fit
     except (ValueError, OSError) as error:
         if args.env or args.env_kwargs or args.env_wrapper or args.gym_packages:
@@ -124,18 +145,31 @@ def _environments(
     return envs, ""
 
 
-def _description(output: Path, config: RunConfig, masked: bool, memory: int) -> dict[str, object]:
-    rows: dict[str, object] = {"Wrote": f"{output} ({output.stat().st_size / 1000:,.1f} kB)"}
+def _description(
+    output: Path, config: RunConfig, agent: PrototypeLSPI, masked: bool, memory: int
+) -> dict[str, object]:
+    from protorefine.agents.export import c_text, onnx_file  # These are slow to import too.
+
+    suffix, size = output.suffix.lower(), f"{output.stat().st_size / 1000:,.1f} kB"
+    rows: dict[str, object] = {"Wrote": f"{output} ({size})"}
+    step = f"{c_text.identifier(output.stem)}_step"
+    if suffix == ".c":
+        rows["Wrote"] = f"{output} ({size} of text) and {output.with_suffix('.h')}"
+    if suffix == ".onnx":
+        rows["Precision"] = onnx_file.precision_of(output)
     if masked:
-        rows["Masks"] = (
-            "The agent learned with action masks; give them to the file as action_masks."
-        )
+        how = f"to {step}" if suffix == ".c" else "to the file as action_masks"
+        rows["Masks"] = f"The agent learned with action masks; give them {how}."
+    if agent.baseline is not None:
+        how = f"to {step}" if suffix == ".c" else "to the file as baseline_action"
+        idle = " The samples show no gain on it yet, so the file gives that action."
+        rows["Baseline"] = f"At each step, give its action {how}.{idle * agent.follows_baseline}"
     if memory:
-        how = (
-            "next_state back as state"
-            if output.suffix.lower() == ".onnx"
-            else "back the state from predict_with_state"
-        )
+        how = {
+            ".c": f"the same state, through {step}",
+            ".onnx": "next_state back as state",
+            ".py": "back the state from predict_with_state",
+        }[suffix]
         rows["Memory"] = f"{memory} step{'s' * (memory > 1)}; at each step, give the file {how}."
     if config.env_wrapper:
         names = (name if isinstance(name, str) else ", ".join(name) for name in config.env_wrapper)
