@@ -68,13 +68,13 @@ def process(number: int) -> Plant:
     plant = Process(number)
     lag, delay = plant.slow_lag + plant.fast_lag / 2, plant.dead_time + (plant.fast_lag + 1) / 2
     controller = PI(lag / (2 * delay * plant.gain), min(lag, 8 * delay))
-    return Plant(lambda: Process(number), controller, 10.0, 0.95)
+    return Plant(lambda: Process(number), controller, 10.0, 0.99)
 
 
 def tuned_process(number: int) -> Plant:
     """Under the task's own reference: the PI controller with the least cost on a grid of 42."""
     gain, reset_time = (plant := Process(number)).tuning
-    return Plant(lambda: Process(number), PI(gain / plant.gain, reset_time), 10.0, 0.95)
+    return Plant(lambda: Process(number), PI(gain / plant.gain, reset_time), 10.0, 0.99)
 
 
 PLANTS = {"motor": motor, "process": process, "tuned": tuned_process}

@@ -93,7 +93,10 @@ _SHARED: dict[str, Entry] = {
         layout=Given("layout"),
         metric=Array("float D R"),
         states=Array("float N D"),
-        actions=Array("float N k", lambda x, sizes: (x >= -1) & (x <= max(sizes["A"] - 1, 1))),
+        # A deviation from a baseline has no bounds, since an operator may have left the band.
+        actions=Array(
+            "float N k", lambda x, sizes: not sizes["finite"] or np.isin(x, range(sizes["A"]))
+        ),
         masks=Array("bool N _masks", lambda masks, sizes: masks.shape[1] in (0, sizes["A"])),
     ),
     "action_limits": between("float 2 k", -1, np.inf),
@@ -188,7 +191,7 @@ def read(
     goal: FittedGoal | None,
     config: Config,
 ) -> WorldModel | None:
-    known = {"c": plan.policy.actions.grid_encodings.shape[1]}
+    known = {"c": plan.policy.actions.grid_encodings.shape[1], "finite": layout.n_actions}
     known |= {"G": len(goal.scale)} if goal else {}
     given = {"layout": layout, "kernel": config.kernel, "uncertainty": config.network.uncertainty}
     model, examples = read_all(_CACHE, "cache", arrays, sizes | known, **given)

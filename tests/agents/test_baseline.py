@@ -184,6 +184,15 @@ def test_a_saved_agent_takes_its_baseline_again(improved):
         reloaded(PrototypeLSPI(Valve()), baseline=timid)
 
 
+def test_actions_that_were_applied_outside_the_band_are_saved_too(short_plans):
+    agent = PrototypeLSPI(Valve(), baseline=timid, max_deviation=0.1, seed=0)
+    for level, opening in np.random.default_rng(0).uniform([-1, 0], [1, 100], (101, 2)):
+        agent.observe([level], [opening], -(level**2), [level + opening / 500 - 0.1], False, True)
+    assert agent.last_fit is not None
+    loaded = reloaded(agent, baseline=timid)
+    assert (loaded.transitions().actions == agent.transitions().actions).all()
+
+
 def test_load_can_narrow_the_band_and_keeps_the_samples(improved, short_plans):
     narrow = reloaded(improved, baseline=PI(), max_deviation=2)
     assert narrow.transitions().actions == pytest.approx(improved.transitions().actions)
