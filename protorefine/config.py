@@ -320,6 +320,10 @@ class Handover:
     horizons: float = 1.5  # They last this many times 1 / (1 - γ),
     max_steps: int = 200  # and at most this long.
     standard_errors: float = 1.0  # The new policy fails if it loses by this many.
+    # Kernel models are fitted afresh, so a plan can win by one model's sampling noise. From this
+    # many samples, its loss in the previous model is added with this weight.
+    earlier_from: int = 1100
+    earlier_weight: float = 2.0
 
 
 @dataclass(frozen=True)

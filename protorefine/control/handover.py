@@ -9,19 +9,22 @@ from protorefine.models.actions import best_allowed
 from protorefine.models.pessimism import Simulator
 
 
-def is_worse(
+def paired_losses(
     simulator: Simulator,
     first: Outputs,
     second: Outputs,
     starts: Starts,
     config: Handover,
     rng: np.random.Generator,
-) -> bool:
-    """Whether the first clearly loses, from the same states and with the same random numbers."""
+) -> np.ndarray:
+    """(n,) what the first loses, from the same states and with the same random numbers."""
     states, seed = starts(config.rollouts, rng), int(rng.integers(2**63))
     steps = min(round(config.horizons / (1 - simulator.objective.gamma)), config.max_steps)
     own, other = (_returns(simulator, each, states, steps, seed) for each in (first, second))
-    losses = other - own
+    return other - own
+
+
+def clearly_loses(losses: np.ndarray, config: Handover) -> bool:
     return bool(losses.mean() > config.standard_errors * losses.std() / np.sqrt(len(losses)))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from protorefine.config import Config, Planner
 from protorefine.control.action_search import searched_actor
 from protorefine.control.advantages import advantages
-from protorefine.control.handover import is_worse
+from protorefine.control.handover import clearly_loses, paired_losses
 from protorefine.control.plan import Plan, PlanMetrics
 from protorefine.control.policy import Features, LinearPolicy, Outputs
 from protorefine.control.policy_iteration import gives_gradients, iterate_policy
@@ -49,7 +49,8 @@ def plan_in_model(
     if informed and iterable:
         iterated = _after_value_iteration(simulator, outputs, config, rng)
         early = previous is None or len(samples) < config.handover.test_from
-        if early or is_worse(simulator, outputs, iterated, starts, config.handover, rng):
+        compared = simulator, outputs, iterated, starts, config.handover, rng
+        if early or clearly_loses(paired_losses(*compared), config.handover):
             outputs, kept = iterated, None
 
     # Build or extend the features where that policy goes, and express it in them.

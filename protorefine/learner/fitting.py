@@ -7,7 +7,7 @@ import numpy as np
 
 from protorefine.config import Config
 from protorefine.control.finite import plan_on_counts
-from protorefine.control.handover import is_worse
+from protorefine.control.handover import clearly_loses, paired_losses
 from protorefine.control.plan import PlanMetrics
 from protorefine.control.planning import plan_in_model
 from protorefine.control.policy import LinearPolicy
@@ -83,19 +83,23 @@ def fit_policy(
     return Fit(model.kind, plan, model, goal, config), metrics
 
 
-def with_better_policy(
-    fit: Fit, incumbent: LinearPolicy, samples: Samples, rng: np.random.Generator
-) -> Fit:
-    """The fit, but with the incumbent policy if its own does worse in its model."""
-    model, config = fit.model, fit.config
-    if not isinstance(model, WorldModel) or len(samples) < config.handover.test_from:
+def with_better_policy(fit: Fit, earlier: Fit, samples: Samples, rng: np.random.Generator) -> Fit:
+    """The fit, but with the earlier policy if its own does worse in its model or in both models."""
+    rule = fit.config.handover
+    if not isinstance(fit.model, WorldModel) or len(samples) < rule.test_from:
         return fit
-    simulator = Simulator(model, fit.plan.objective)
-    starts = Starts(model, samples, config.planner(fit.kind), rng)
-    new, old = (policy.outputs_in(model) for policy in (fit.policy, incumbent))
-    if is_worse(simulator, new, old, starts, config.handover, rng):
-        return replace(fit, plan=fit.plan._replace(policy=incumbent._replace(confined=True)))
-    return fit
+
+    def losses_in(model: Model) -> np.ndarray:
+        assert isinstance(model, WorldModel)
+        starts = Starts(model, samples, fit.config.planner(fit.kind), rng)
+        new, old = (each.policy.outputs_in(model) for each in (fit, earlier))
+        return paired_losses(Simulator(model, fit.plan.objective), new, old, starts, rule, rng)
+
+    worse = clearly_loses(losses := losses_in(fit.model), rule)
+    if not worse and fit.kind == earlier.kind == "kernel" and len(samples) >= rule.earlier_from:
+        worse = clearly_loses(losses + rule.earlier_weight * losses_in(earlier.model), rule)
+    kept = fit.plan._replace(policy=earlier.policy._replace(confined=True))
+    return replace(fit, plan=kept) if worse else fit
 
 
 def _next_values(fit: Fit, samples: Samples) -> np.ndarray:

@@ -81,7 +81,7 @@ def update(
     if offline:
         fit, log = keep_near_behaviour(fit, layout, samples, rng)
     elif incumbent:
-        fit = with_better_policy(fit, incumbent.policy, samples, rng)
+        fit = with_better_policy(fit, incumbent, samples, rng)
 
     seconds = time.process_time() - began
     report = FitReport(len(observed), *metrics, *errors, seconds, log)

@@ -95,7 +95,7 @@ class Simulator(NamedTuple):
                 (self.model.normaliser.low, self.model.normaliser.high),
                 noise[rows // width],
             )
-            ahead = sum(tests((reached + sign * noise).clip(*limits)) for sign in (1, -1)) / 2
+            ahead = np.add(*(tests((reached + sign * noise).clip(*limits)) for sign in (1, -1))) / 2
         ahead = (discounts[rows] * probabilities)[:, None] * ahead
         expected = ahead[: count * width]
         np.add.at(expected, rows[count * width :], ahead[count * width :])

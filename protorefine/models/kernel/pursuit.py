@@ -23,6 +23,8 @@ _PROGRESS = 0.99  # The search ends when a stage leaves more than this share of 
 _STRETCHES = 16  # The samples are cut into this many stretches, and every fourth is held out.
 _TRIED_WIDTH = 10  # A search can stall, so it is run this many times over the inputs' width.
 _NEAR_BEST = 5  # The headroom above the best reward is its lead over the one of this rank.
+# A rare cost is left if a hundredth of the samples hold these shares of the error and the variance.
+_RARE, _MATERIAL = 0.8, 0.03
 _START_RIDGE = 1e-4
 _CONSTANT = 1e-9  # The inputs are normalised, so a smaller deviation is only rounding.
 _GAIN = 0.9  # The fit is taken if it has less than this share of its rival's absolute error.
@@ -87,6 +89,12 @@ def fit_pursuit(
         return None
     if len(fitted) < len(rows := rows[:_MOST]):
         found = _descend(found, lifted[rows], targets[rows], config.reward_steps // 4)
+    # The search reads only some of the samples, so it can miss a rare cost, which RBFs count.
+    squares = np.sort((targets - found(lifted[:, 1:])[:, 0]) ** 2)
+    if squares[-1 - len(squares) // 100 :].sum() > max(
+        _RARE * squares.sum(), _MATERIAL * len(squares)
+    ):
+        return None
     form = scale * reduction @ found.form @ reduction.T
     form[0, 0] += mean
     return Pursuit(form, reduction @ found.directions, scale * found.heights)
