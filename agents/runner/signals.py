@@ -31,7 +31,8 @@ class SignalGate:
         try:
             if threading.current_thread() is threading.main_thread():
                 for number in STOP_SIGNALS:
-                    if callable(handler := signal.getsignal(number)):
+                    # A signal can cut the restoring short, and this gate must never call itself.
+                    if callable(handler := signal.getsignal(number)) and handler != self._receive:
                         self._handlers[number] = handler
                         signal.signal(number, self._receive)
             yield

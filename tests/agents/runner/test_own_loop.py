@@ -136,6 +136,24 @@ def test_ctrl_c_within_observe_leaves_a_whole_step(monkeypatch):
     assert agent.num_timesteps == 2 and agent.ep_info_buffer == [{"r": -3, "l": 2}]
 
 
+def test_ctrl_c_while_observe_restores_the_handlers_does_not_spoil_the_next_one(monkeypatch):
+    def interrupted(number, handler):
+        if handler is signal.default_int_handler:
+            signal.raise_signal(signal.SIGINT)
+        return install(number, handler)
+
+    agent, install = without_env(Valve), signal.signal
+    before = install(signal.SIGINT, signal.default_int_handler)
+    try:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(signal, "signal", interrupted)
+            agent.observe([0], [50], -1, [1])
+        agent.observe([1], [50], -1, [2])
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        install(signal.SIGINT, before)
+
+
 def workers():
     found = []
     for child in psutil.Process().children():
