@@ -27,6 +27,7 @@ class _Acted(NamedTuple):
     observation: np.ndarray
     masks: np.ndarray | None
     decision: Decision
+    given: Any  # the user's own object, which the plant may write into
 
 
 class OwnLoop:
@@ -47,7 +48,7 @@ class OwnLoop:
         fresh = np.array([not self._length or self._acted is not None])
         decision = loop.act(row, masks, fresh)
         self._skipped = self._acted.observation if self._acted else None
-        self._acted, self._unmasked = _Acted(row, masks, decision), None
+        self._acted, self._unmasked = _Acted(row, masks, decision, observation), None
         self._reserve(True)
         return take(self._copied(decision), 0)
 
@@ -64,6 +65,8 @@ class OwnLoop:
         """`ends` are `terminated` and `truncated`."""
         before = self._row(observation, "observation")
         after = self._row(next_observation, "next observation")
+        if self._acted and observation is self._acted.given and (before == after).all():
+            before = self._acted.observation  # The plant writes each reading into the same array.
         paid, (terminated, truncated) = _reward(reward), _flags(ends)
         acted = self._acted if self._acted and (self._acted.observation == before).all() else None
         if not acted and self._skipped is not None and (self._skipped == before).all():

@@ -154,6 +154,21 @@ def test_ctrl_c_while_observe_restores_the_handlers_does_not_spoil_the_next_one(
         install(signal.SIGINT, before)
 
 
+def test_a_plant_may_write_each_reading_into_the_same_array():
+    agent, reading = without_env(Valve, baseline=(pi := PI())), np.zeros(1)
+    for _ in range(3):
+        action = agent.act(reading)
+        reading += 1
+        agent.observe(reading, action, 0, reading)
+    data = agent.transitions()
+    assert np.hstack([data.observations, data.next_observations]).tolist() == [
+        [0, 1],
+        [1, 2],
+        [2, 3],
+    ]
+    assert pi.episodes == [[0, 1, 2, 3]]
+
+
 def workers():
     found = []
     for child in psutil.Process().children():
