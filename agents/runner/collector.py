@@ -9,15 +9,13 @@ import gymnasium as gym
 import numpy as np
 
 from protorefine.agents.runner.layers import Fingerprint, wrappers
-from protorefine.agents.runner.sources import Outcome, Source
+from protorefine.agents.runner.sources import APPLIED, Outcome, Source
 from protorefine.agents.spaces.actions import ActionCodec
 from protorefine.agents.spaces.codec import Decision
 from protorefine.agents.spaces.observations import LARGEST, LEARNABLE, ObservationCodec
 from protorefine.commands import command_line
 from protorefine.data.arrays import take
 from protorefine.data.samples import Samples
-
-APPLIED = "applied_action"  # the key in `info`
 
 
 def make_env(env_id: str, **kwargs: Any) -> gym.Env:

@@ -15,6 +15,7 @@ from protorefine.agents.spaces.parts import one_by_one
 from protorefine.data.arrays import take
 
 Info = dict[str, Any]
+APPLIED = "applied_action"  # the key in `info`
 
 
 class Outcome(NamedTuple):
@@ -50,6 +51,8 @@ class SingleSource:
         if terminated or truncated:
             # The reset may write into the same array and dict.
             finals[0], info = (deepcopy(observation), masks[0]), dict(info)
+            if APPLIED in info:
+                info[APPLIED] = deepcopy(info[APPLIED])
             observation, masks = self.reset(None)
         return Outcome(observation, masks, reward, terminated, truncated, [info], finals)
 

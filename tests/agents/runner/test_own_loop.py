@@ -169,6 +169,22 @@ def test_a_plant_may_write_each_reading_into_the_same_array():
     assert pi.episodes == [[0, 1, 2, 3]]
 
 
+def test_a_reset_that_clears_the_applied_action_does_not_change_the_last_step():
+    class Clearing(gym.Wrapper):
+        applied = np.zeros(1)
+
+        def reset(self, **options):
+            self.applied[:] = 0
+            return self.env.reset(**options)
+
+        def step(self, action):
+            self.applied[:] = 40
+            return *self.env.step(self.applied)[:4], {"applied_action": self.applied}
+
+    data = until_interrupted(PrototypeLSPI(Clearing(Valve()), seed=0), 26)
+    assert data.truncated.any() and data.actions == pytest.approx(40)
+
+
 def workers():
     found = []
     for child in psutil.Process().children():
