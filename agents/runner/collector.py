@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from protorefine.agents.runner.layers import Fingerprint, wrappers
+from protorefine.agents.runner.layers import Fingerprint, action_converter, wrappers
 from protorefine.agents.runner.sources import APPLIED, Outcome, Source
 from protorefine.agents.spaces.actions import ActionCodec
 from protorefine.agents.spaces.codec import Decision
@@ -123,6 +123,7 @@ class Collector:
         self.running = self.was_reset = False
         self._left: Fingerprint | None = None
         self._one_each = np.ones(source.num_envs, int)
+        self._units_checked = False
 
     def reset(self, seed: int | None) -> None:
         self.running = False
@@ -221,9 +222,22 @@ class Collector:
                 try:
                     flat[copy] = applied_flat(self._acting, action, decision, copy)
                 except (TypeError, ValueError) as error:
+                    self._check_units(agrees=False)
                     what = f"info[{APPLIED!r}] = {action!r:.80}, not one of {self._acting.space}"
                     raise self._bad_value(when, what) from error
+                self._check_units(agrees=bool((flat[copy] == decision.flat[copy]).all()))
         return flat
+
+    def _check_units(self, agrees: bool) -> None:
+        """Wrappers convert an action on its way in, but not the one in `info` on its way out."""
+        checked, self._units_checked = self._units_checked, True
+        if not (checked or agrees) and (name := action_converter(self.source.env)):
+            warnings.warn(
+                f"{name} converts actions, but not info[{APPLIED!r}], which the agent reads as an "
+                f"action in {self._acting.space}. If that is set inside {name}, the agent learns "
+                "from wrong actions. Remove the wrapper, or convert the applied action back.",
+                stacklevel=7,
+            )
 
     def _rewards(self, given: Any, when: str) -> np.ndarray:
         try:

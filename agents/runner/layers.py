@@ -22,6 +22,19 @@ def wrappers(env: Any) -> Iterator[Any]:
         env = env.env if wrapping else vars(env).get("venv")
 
 
+def action_converter(env: Any) -> str | None:
+    """The name of a wrapper that changes the action space, if one runs in this process."""
+    layers = list(wrappers(env))
+    copies = vars(layers[-1]).get("envs")
+    if isinstance(copies, list) and copies and isinstance(copies[0], gym.Env):
+        layers += wrappers(copies[0])
+    for layer in layers:
+        wrapping = isinstance(layer, gym.Wrapper | gym.vector.VectorWrapper)
+        if wrapping and layer.action_space != getattr(layer.env, "action_space", None):
+            return type(layer).__name__
+    return None
+
+
 class Fingerprint:
     """How an environment stands, to tell later whether somebody else has reset or stepped it.
 

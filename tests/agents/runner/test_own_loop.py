@@ -185,6 +185,21 @@ def test_a_reset_that_clears_the_applied_action_does_not_change_the_last_step():
     assert data.truncated.any() and data.actions == pytest.approx(40)
 
 
+@pytest.mark.parametrize("vector", [False, True])
+def test_an_applied_action_from_inside_a_rescaling_wrapper_draws_a_warning(vector):
+    def rescaled(env):
+        return gym.wrappers.RescaleAction(env, np.float32(0), np.float32(100.5))
+
+    def steps(make):
+        env = SyncVectorEnv([make]) if vector else make()
+        until_interrupted(PrototypeLSPI(env, seed=0, baseline=timid, max_deviation=1), 3)
+
+    steps(lambda: Limited(rescaled(Valve())))
+    with pytest.warns(UserWarning, match="RescaleAction converts actions, but not") as told:
+        steps(lambda: rescaled(Limited(Valve())))
+    assert len(told) == 1
+
+
 def workers():
     found = []
     for child in psutil.Process().children():
