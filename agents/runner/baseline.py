@@ -1,9 +1,11 @@
 """The user's own controller, called one observation at a time."""
 
 import inspect
+import warnings
 from copy import deepcopy
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from protorefine.agents.spaces.actions import ActionCodec
@@ -45,6 +47,15 @@ class Baseline:
             predicts and "action_masks" in inspect.signature(controller.predict).parameters
         )
         self.reserved = self.borrowed = False
+        owner = controller.__self__ if inspect.ismethod(controller) else None
+        # Resetting the owner unasked would be worse, since it may be the plant's driver.
+        if _has_state(owner) and not isinstance(owner, gym.Env):
+            warnings.warn(
+                f"The baseline is a method of a {type(owner).__name__}, whose reset() the agent "
+                "will not call. If it has a state, predict and fit will disturb that, and it "
+                "will carry over between episodes. Give an object with __call__ and reset.",
+                stacklevel=4,
+            )
 
     def start(self, own: bool = False, alone: bool = True) -> "Episode":
         """An episode of the user's `own` object, or of a copy if it has to be or can be one."""

@@ -193,6 +193,12 @@ def test_actions_that_were_applied_outside_the_band_are_saved_too(short_plans):
     assert (loaded.transitions().actions == agent.transitions().actions).all()
 
 
+def test_a_method_of_a_controller_with_a_reset_draws_a_warning():
+    with pytest.warns(UserWarning, match=r"method of a PI, whose reset\(\)") as told:
+        PrototypeLSPI(Valve(), baseline=PI().__call__)
+    assert told[0].filename == __file__
+
+
 def test_load_can_narrow_the_band_and_keeps_the_samples(improved, short_plans):
     narrow = reloaded(improved, baseline=PI(), max_deviation=2)
     assert narrow.transitions().actions == pytest.approx(improved.transitions().actions)
