@@ -62,7 +62,8 @@ class TrainingLoop:
     ) -> Decision:
         """An exploring action for each copy's flat observation."""
         seen = self._pilot.seen(observations, masks, resetting)
-        return self._codec.decision(seen, self._learner.explore(seen.rows, masks, starts))
+        outputs = self._learner.explore(seen.rows, masks, starts, resetting)
+        return self._codec.decision(seen, outputs)
 
     def observe(self, own: Samples, stepped: np.ndarray, episodes: dict[int, Episode]) -> None:
         """Store the flat samples of the copies that `stepped`, of which some ended `episodes`."""

@@ -102,12 +102,19 @@ class Caution:
         return np.where(departing[:, None], tried, greedy)
 
     def in_band(
-        self, band: Band, rows: np.ndarray, tried: np.ndarray, masks: np.ndarray | None
+        self,
+        band: Band,
+        rows: np.ndarray,
+        tried: np.ndarray,
+        masks: np.ndarray | None,
+        resetting: np.ndarray | None,
     ) -> np.ndarray:
+        """A copy that is only `resetting` takes no step, so it earns no departure."""
         if self.share is None:
             return band.reachable(rows, tried)
         followed = band.followed(rows, tried, masks)
-        allowed = self._from_baseline.allows((tried != followed)[:, 0], self.share)
+        allowed, steps = np.zeros(len(rows), bool), slice(None) if resetting is None else ~resetting
+        allowed[steps] = self._from_baseline.allows((tried != followed)[steps, 0], self.share)
         return np.where(allowed[:, None], tried, followed)
 
     def add(self, samples: Samples, fit: Fit, usual: Errors) -> None:

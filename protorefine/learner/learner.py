@@ -197,7 +197,11 @@ class Learner:
         return band.limited(observations, self._planned(observations, masks), masks)
 
     def explore(
-        self, observations: np.ndarray, masks: np.ndarray | None, starts: np.ndarray
+        self,
+        observations: np.ndarray,
+        masks: np.ndarray | None,
+        starts: np.ndarray,
+        resetting: np.ndarray | None = None,
     ) -> np.ndarray:
         """An action for each copy of the environment. `starts` marks episodes' first steps."""
         self._explorer, caution = self._explorer or self._new_explorer(), self.caution
@@ -210,7 +214,7 @@ class Learner:
                 greedy = self.act(wide, masks)
                 tried = caution.restrained(tried, greedy, self.actions, masks, self.rng)
         tried = snapped(tried, self.layout.choices)
-        return caution.in_band(self.band, wide, tried, masks) if self.band else tried
+        return caution.in_band(self.band, wide, tried, masks, resetting) if self.band else tried
 
     def prepare(self) -> None:
         """Do now the slow work that `due` and `explore` would do at their next call."""

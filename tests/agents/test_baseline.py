@@ -199,6 +199,13 @@ def test_a_method_of_a_controller_with_a_reset_draws_a_warning():
     assert told[0].filename == __file__
 
 
+def test_a_vector_environments_resets_earn_no_departures_from_the_baseline():
+    env = gym.vector.SyncVectorEnv([lambda: gym.wrappers.TimeLimit(Lane(), 1)])
+    agent = PrototypeLSPI(env, baseline=dawdling, max_deviation=0.25, seed=0).learn(100)
+    departed = agent.transitions().actions != 1
+    assert departed.any() and (departed.cumsum() <= 0.25 * np.arange(1, len(departed) + 1)).all()
+
+
 def test_load_can_narrow_the_band_and_keeps_the_samples(improved, short_plans):
     narrow = reloaded(improved, baseline=PI(), max_deviation=2)
     assert narrow.transitions().actions == pytest.approx(improved.transitions().actions)
