@@ -106,6 +106,10 @@ class ReplayBuffer:
 
     def catch_up(self, other: "ReplayBuffer") -> None:
         """Add the samples that `other` has had since this buffer was taken from it."""
+        # The masks after this buffer's latest sample may have come since, too.
+        last = other.samples[other.row(self.added - 1) : other.row(self.added)]
+        if last.next_masks.size:
+            self.mask_latest(last.next_masks)
         later = other.taken(slice(other.row(self.added), None))
         self.add(later.samples, later.offline, later.previous)
 

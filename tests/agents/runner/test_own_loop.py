@@ -200,6 +200,15 @@ def test_an_applied_action_from_inside_a_rescaling_wrapper_draws_a_warning(vecto
     assert len(told) == 1
 
 
+def test_masks_that_come_after_a_background_fit_has_started_are_kept():
+    agent = without_env(Lane, seed=0)
+    agent.observe(0, 1, -1, 1)
+    other = agent._learner.snapshot()
+    agent.act(1, action_masks=[False, True])
+    agent._learner.adopt(other)
+    assert agent.transitions().next_action_masks.tolist() == [[False, True]]
+
+
 def workers():
     found = []
     for child in psutil.Process().children():
