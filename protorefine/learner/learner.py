@@ -96,7 +96,10 @@ class Learner:
         if stepped is None:
             self.buffer.add(samples, offline)
             self._explorer = None if self.memory.length or offline else self._explorer
-            self.caution.width = None if offline else self.caution.width
+            if offline and (width := self.caution.width) is not None:
+                # A log that is too small to set the width must not lift the limit that holds.
+                kept = np.minimum(width, self._width_without_log())
+                self.caution.width = None if _mostly_logged(self.buffer) else kept
         else:
             if len(self._running.latest) != len(stepped):
                 self._running = RunningEpisodes(len(stepped))
@@ -340,13 +343,20 @@ class Learner:
         return EpsilonGreedy(self.actions, self.controller)
 
     def _first_width(self, wide: ReplayBuffer) -> np.ndarray:
-        if 2 * wide.offline.sum() > len(wide):
+        if _mostly_logged(wide):
             return logged_width(
                 self.state.fit, wide.layout, wide.samples[wide.offline], self.config
             )
+        return self._width_without_log()
+
+    def _width_without_log(self) -> np.ndarray:
         band, first = self.band, self.config.safety.first_width
         if band is None:
             return np.full(max(self.layout.action_dims, 1), np.inf)
         if band.deviation is None:
             return np.array([first if self.caution.share is None else np.inf])
         return np.where(band.deviation < WHOLE_RANGE, np.inf, first)
+
+
+def _mostly_logged(buffer: ReplayBuffer) -> bool:
+    return bool(2 * buffer.offline.sum() > len(buffer))

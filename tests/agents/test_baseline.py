@@ -274,6 +274,13 @@ def test_after_a_log_exploring_widens_only_as_the_model_proves_right(short_plans
     assert np.abs(gaps).max() == pytest.approx(widths[0] / 1.5**2, rel=0.01)
 
 
+def test_a_second_log_does_not_lift_the_limit_on_exploring(short_plans):
+    agent = PrototypeLSPI(Valve(), **QUICK).fit(logged(1.0, 50))
+    run(agent, Valve(), 65)
+    agent = reloaded(agent.fit(logged(1.0, 10)))
+    assert max(abs(agent.act([0.0]) - agent.predict([0.0])[0])[0] for _ in range(50)) < 3
+
+
 def test_a_log_is_fitted_beside_what_a_stateful_baseline_would_have_done(short_plans):
     data = logged(1.0, 75)
     agent = PrototypeLSPI(Valve(), baseline=(pi := PI()), max_deviation=1, **QUICK).fit(data)
