@@ -15,6 +15,7 @@ from protorefine.learner.band import Band
 from protorefine.learner.fit import Fit
 from protorefine.learner.fitting import fit_model
 from protorefine.learner.gain import Episodes
+from protorefine.models.counts.model import CountModel
 from protorefine.models.world_model import Model
 
 _FEWEST_SAMPLES = 60  # With fewer, a half is too small for a model.
@@ -28,11 +29,14 @@ def shows_gain(
     if len(samples) < _FEWEST_SAMPLES:
         return False
     episodes, config = Episodes.of(samples, fit.config.gamma, rng), fit.config
-    acts = [_greedy(fit, replace(band, follows=follows)) for follows in (False, True)]
+    bands, masked = [replace(band, follows=each) for each in (False, True)], samples.masks.size
 
     def returns(judge: Model) -> np.ndarray:
         """(2, n) the plan's and the baseline's, from the same states and random numbers."""
         seed = int(rng.integers(2**63))
+        # Counts are asked at all their states at once, and would punish a masked action as unknown.
+        allowed = judge.allowed if masked and isinstance(judge, CountModel) else None
+        acts = [_greedy(fit, each, allowed) for each in bands]
         return np.array([episodes.imagined(judge, fit, act, seed) for act in acts])
 
     planned, followed = returns(fit.model)
@@ -55,8 +59,9 @@ def shows_gain(
     return bool(np.mean(halves) > config.safety.standard_errors * error)
 
 
-def _greedy(fit: Fit, band: Band) -> Act:
+def _greedy(fit: Fit, band: Band, allowed: np.ndarray | None) -> Act:
     def act(rows: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        masks = allowed if masks is None else masks
         if band.follows and masks is None:
             return band.idle(rows)
         return band.limited(rows, fit.policy.act(rows, masks), masks)

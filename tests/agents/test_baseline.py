@@ -206,6 +206,14 @@ def test_a_vector_environments_resets_earn_no_departures_from_the_baseline():
     assert departed.any() and (departed.cumsum() <= 0.25 * np.arange(1, len(departed) + 1)).all()
 
 
+def test_a_baseline_that_names_a_masked_action_is_not_beaten_for_that_alone():
+    agent = PrototypeLSPI(Lane(), baseline=lambda _: 1, max_deviation=0.2, **QUICK)
+    for cell in [0, 1, 2, 3] * 30:  # Both actions have the same effect, so nothing can be gained.
+        action = agent.act(cell, action_masks=[True, cell != 2])
+        agent.observe(cell, action, -1, cell + 1, cell == 3)
+    assert agent.last_fit is not None and agent.follows_baseline
+
+
 def test_load_can_narrow_the_band_and_keeps_the_samples(improved, short_plans):
     narrow = reloaded(improved, baseline=PI(), max_deviation=2)
     assert narrow.transitions().actions == pytest.approx(improved.transitions().actions)
