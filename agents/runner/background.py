@@ -54,7 +54,8 @@ class Background:
 
     def collect(self) -> Refitted | None:
         """If a fit has ended, let the learner take it, and pass on its warnings."""
-        if self._sent is None or not self._link.answered.is_set():
+        # The garbage collector stops a dropped agent's worker first, and that is no failure.
+        if self._sent is None or not self._link.answered.is_set() or not self.close.alive:
             return None
         (state, buffer), learner, answer = self._sent, self._learner, self._link.take()
         self._sent = None

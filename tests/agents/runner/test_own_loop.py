@@ -1,11 +1,13 @@
 """`act` and `observe`, the action that was applied, and fits in the background."""
 
+import gc
 import io
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -258,6 +260,16 @@ def test_background_fits_survive_a_kill_and_lose_no_sample(monkeypatch):
     for file in files[:: 1 + len(files) // 5]:
         kept = PrototypeLSPI.load(io.BytesIO(file))._learner.buffer.samples.rewards
         assert kept.tolist() == [step[2] for step in taken[: len(kept)]]
+
+
+def test_an_agent_that_is_dropped_during_a_fit_ends_its_worker_in_silence(recwarn):
+    agent = without_env(Valve, background=True, **QUICK)
+    run(agent, Valve(), 100)
+    while not workers():
+        time.sleep(0.01)
+    del agent
+    gc.collect()
+    assert not workers() and not [each for each in recwarn if "background" in str(each.message)]
 
 
 def test_a_script_with_no_main_guard_hears_of_a_failed_fit_and_leaves_no_process(tmp_path):
