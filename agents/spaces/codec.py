@@ -60,7 +60,10 @@ class AgentCodec:
         """What each value of a row is called."""
         width = self.band.width if self.band else 0
         added = ["baseline"] if width == 1 else [f"baseline_{axis}" for axis in range(width)]
-        return [*self.observing.labels, *added]
+        own = self.observing.labels
+        while not set(added).isdisjoint(own):  # Curves of the same name would overwrite each other.
+            added = [f"{name}_action" for name in added]
+        return [*own, *added]
 
     @property
     def share(self) -> float | None:

@@ -214,6 +214,11 @@ def test_a_baseline_that_names_a_masked_action_is_not_beaten_for_that_alone():
     assert agent.last_fit is not None and agent.follows_baseline
 
 
+def test_an_observation_may_be_named_baseline():
+    agent = PrototypeLSPI(Valve(), baseline=timid, observation_names=["baseline"])
+    assert agent._codec.labels == ["baseline", "baseline_action"]
+
+
 def test_load_can_narrow_the_band_and_keeps_the_samples(improved, short_plans):
     narrow = reloaded(improved, baseline=PI(), max_deviation=2)
     assert narrow.transitions().actions == pytest.approx(improved.transitions().actions)
