@@ -193,6 +193,32 @@ def test_actions_that_were_applied_outside_the_band_are_saved_too(short_plans):
     assert (loaded.transitions().actions == agent.transitions().actions).all()
 
 
+def test_a_method_of_a_controller_with_a_reset_draws_a_warning():
+    with pytest.warns(UserWarning, match=r"method of a PI, whose reset\(\)") as told:
+        PrototypeLSPI(Valve(), baseline=PI().__call__)
+    assert told[0].filename == __file__
+
+
+def test_a_vector_environments_resets_earn_no_departures_from_the_baseline():
+    env = gym.vector.SyncVectorEnv([lambda: gym.wrappers.TimeLimit(Lane(), 1)])
+    agent = PrototypeLSPI(env, baseline=dawdling, max_deviation=0.25, seed=0).learn(100)
+    departed = agent.transitions().actions != 1
+    assert departed.any() and (departed.cumsum() <= 0.25 * np.arange(1, len(departed) + 1)).all()
+
+
+def test_a_baseline_that_names_a_masked_action_is_not_beaten_for_that_alone():
+    agent = PrototypeLSPI(Lane(), baseline=lambda _: 1, max_deviation=0.2, **QUICK)
+    for cell in [0, 1, 2, 3] * 30:  # Both actions have the same effect, so nothing can be gained.
+        action = agent.act(cell, action_masks=[True, cell != 2])
+        agent.observe(cell, action, -1, cell + 1, cell == 3)
+    assert agent.last_fit is not None and agent.follows_baseline
+
+
+def test_an_observation_may_be_named_baseline():
+    agent = PrototypeLSPI(Valve(), baseline=timid, observation_names=["baseline"])
+    assert agent._codec.labels == ["baseline", "baseline_action"]
+
+
 def test_load_can_narrow_the_band_and_keeps_the_samples(improved, short_plans):
     narrow = reloaded(improved, baseline=PI(), max_deviation=2)
     assert narrow.transitions().actions == pytest.approx(improved.transitions().actions)
@@ -259,6 +285,13 @@ def test_after_a_log_exploring_widens_only_as_the_model_proves_right(short_plans
     tripped.observe([0.0], tripped.act([0.0]), -9, [0.0], terminated=True)
     gaps = [tripped.act([0.0]) - tripped.predict([0.0])[0] for _ in range(99)]
     assert np.abs(gaps).max() == pytest.approx(widths[0] / 1.5**2, rel=0.01)
+
+
+def test_a_second_log_does_not_lift_the_limit_on_exploring(short_plans):
+    agent = PrototypeLSPI(Valve(), **QUICK).fit(logged(1.0, 50))
+    run(agent, Valve(), 65)
+    agent = reloaded(agent.fit(logged(1.0, 10)))
+    assert max(abs(agent.act([0.0]) - agent.predict([0.0])[0])[0] for _ in range(50)) < 3
 
 
 def test_a_log_is_fitted_beside_what_a_stateful_baseline_would_have_done(short_plans):

@@ -1,11 +1,13 @@
 """`act` and `observe`, the action that was applied, and fits in the background."""
 
+import gc
 import io
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -136,6 +138,79 @@ def test_ctrl_c_within_observe_leaves_a_whole_step(monkeypatch):
     assert agent.num_timesteps == 2 and agent.ep_info_buffer == [{"r": -3, "l": 2}]
 
 
+def test_ctrl_c_while_observe_restores_the_handlers_does_not_spoil_the_next_one(monkeypatch):
+    def interrupted(number, handler):
+        if handler is signal.default_int_handler:
+            signal.raise_signal(signal.SIGINT)
+        return install(number, handler)
+
+    agent, install = without_env(Valve), signal.signal
+    before = install(signal.SIGINT, signal.default_int_handler)
+    try:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(signal, "signal", interrupted)
+            agent.observe([0], [50], -1, [1])
+        agent.observe([1], [50], -1, [2])
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        install(signal.SIGINT, before)
+
+
+def test_a_plant_may_write_each_reading_into_the_same_array():
+    agent, reading = without_env(Valve, baseline=(pi := PI())), np.zeros(1)
+    for _ in range(3):
+        action = agent.act(reading)
+        reading += 1
+        agent.observe(reading, action, 0, reading)
+    data = agent.transitions()
+    assert np.hstack([data.observations, data.next_observations]).tolist() == [
+        [0, 1],
+        [1, 2],
+        [2, 3],
+    ]
+    assert pi.episodes == [[0, 1, 2, 3]]
+
+
+def test_a_reset_that_clears_the_applied_action_does_not_change_the_last_step():
+    class Clearing(gym.Wrapper):
+        applied = np.zeros(1)
+
+        def reset(self, **options):
+            self.applied[:] = 0
+            return self.env.reset(**options)
+
+        def step(self, action):
+            self.applied[:] = 40
+            return *self.env.step(self.applied)[:4], {"applied_action": self.applied}
+
+    data = until_interrupted(PrototypeLSPI(Clearing(Valve()), seed=0), 26)
+    assert data.truncated.any() and data.actions == pytest.approx(40)
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_an_applied_action_from_inside_a_rescaling_wrapper_draws_a_warning(vector):
+    def rescaled(env):
+        return gym.wrappers.RescaleAction(env, np.float32(0), np.float32(100.5))
+
+    def steps(make):
+        env = SyncVectorEnv([make]) if vector else make()
+        until_interrupted(PrototypeLSPI(env, seed=0, baseline=timid, max_deviation=1), 3)
+
+    steps(lambda: Limited(rescaled(Valve())))
+    with pytest.warns(UserWarning, match="RescaleAction converts actions, but not") as told:
+        steps(lambda: rescaled(Limited(Valve())))
+    assert len(told) == 1
+
+
+def test_masks_that_come_after_a_background_fit_has_started_are_kept():
+    agent = without_env(Lane, seed=0)
+    agent.observe(0, 1, -1, 1)
+    other = agent._learner.snapshot()
+    agent.act(1, action_masks=[False, True])
+    agent._learner.adopt(other)
+    assert agent.transitions().next_action_masks.tolist() == [[False, True]]
+
+
 def workers():
     found = []
     for child in psutil.Process().children():
@@ -185,6 +260,16 @@ def test_background_fits_survive_a_kill_and_lose_no_sample(monkeypatch):
     for file in files[:: 1 + len(files) // 5]:
         kept = PrototypeLSPI.load(io.BytesIO(file))._learner.buffer.samples.rewards
         assert kept.tolist() == [step[2] for step in taken[: len(kept)]]
+
+
+def test_an_agent_that_is_dropped_during_a_fit_ends_its_worker_in_silence(recwarn):
+    agent = without_env(Valve, background=True, **QUICK)
+    run(agent, Valve(), 100)
+    while not workers():
+        time.sleep(0.01)
+    del agent
+    gc.collect()
+    assert not workers() and not [each for each in recwarn if "background" in str(each.message)]
 
 
 def test_a_script_with_no_main_guard_hears_of_a_failed_fit_and_leaves_no_process(tmp_path):
