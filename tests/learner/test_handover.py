@@ -14,7 +14,7 @@ from protorefine import PrototypeLSPI
 from protorefine.control.refinement import extend
 from protorefine.data.samples import Samples
 from protorefine.learner import update
-from protorefine.learner.fitting import fit_model, fit_policy
+from protorefine.learner.fitting import fit_model, fit_policy, with_better_policy
 from protorefine.learner.selection import Selection
 from protorefine.maths.linear.least_squares import regress
 
@@ -131,6 +131,17 @@ def test_a_worse_policy_is_refused_and_the_agent_saves_and_goes_on(spread, tmp_p
     assert np.array_equal(loaded.predict(PROBES)[0], agent.predict(PROBES)[0])
     assert loaded.q_values(PROBES) == pytest.approx(agent.q_values(PROBES))
     assert is_sound(updated(add(loaded, 100, spread)).policy)
+
+
+@pytest.mark.parametrize(("weight", "refused"), [(0.05, True), (20, False)])
+def test_a_small_gain_in_the_new_model_must_not_be_a_large_loss_in_the_old(weight, refused):
+    old, samples = fit_of(agent := fitted(1200)), agent._learner.buffer.samples
+    # These rewards favour the actor that pushes the wrong way.
+    rewards = weight * samples.observations[:, 0] ** 2
+    rng, other = np.random.default_rng(0), replace(samples, rewards=rewards)
+    model = fit_model("kernel", agent._learner.layout, other, old, None, old.config, rng)
+    chosen = with_better_policy(replace(spoiled(old), source=model), old, samples, rng)
+    assert is_sound(chosen.policy) == refused
 
 
 def test_a_better_policy_is_accepted():

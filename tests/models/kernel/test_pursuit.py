@@ -52,3 +52,12 @@ def test_inputs_that_hardly_ever_vary_give_no_fit(odd):
     inputs, rewards = np.zeros((200, 2)), np.random.default_rng(0).normal(size=200)
     inputs[15, 0] = odd
     assert fit_pursuit(inputs, rewards, Smoother.around(inputs[:1], np.eye(2)), Kernel()) is None
+
+
+@pytest.mark.parametrize("row", range(100, 3000, 700))
+def test_one_large_cost_among_many_samples_is_never_lost(row):
+    inputs = np.random.default_rng(0).normal(size=(3000, 6))
+    rewards = -np.abs(gap(inputs))
+    rewards[row] -= 200
+    pursuit = fit_pursuit(inputs, rewards, rbfs(inputs), Kernel(reward_steps=20))
+    assert pursuit is None or pursuit(inputs).sum() == pytest.approx(rewards.sum(), abs=100)

@@ -71,3 +71,15 @@ def test_paths_keep_to_one_episode_of_a_vector_env():
     counts = model.observations(inputs[..., :1].reshape(-1, 1)).round().reshape(continues.shape)
     assert np.array_equal(continues, counts % 100 != 9)
     assert (np.diff(counts, axis=1)[continues[:, :-1]] == 1).all()
+
+
+def test_a_crash_is_not_also_paid_the_usual_reward():
+    """A push pays ten times its size, but one past 0.6 ends the episode at a cost of 10."""
+    rng, masks = np.random.default_rng(0), np.zeros((2, 1000, 0), bool)
+    states, pushes = rng.uniform(-1, 1, (2, 1000, 1))
+    ended = pushes[:, 0] > 0.6
+    rewards, starts = np.where(ended, -10, 10 * pushes[:, 0]), np.roll(ended, 1)
+    samples = Samples(states, pushes, rewards, states / 2, ended, ended & False, starts, *masks)
+    config = Config.from_mapping(SMALL_NETWORKS).network
+    model = training.fit_network_model(LINE, samples, None, config, rng)
+    assert model.predict(samples[pushes[:, 0] > 0.8]).rewards.mean() == pytest.approx(-10, abs=1)
