@@ -65,17 +65,22 @@ class TrainingLoop:
         outputs = self._learner.explore(seen.rows, masks, starts, resetting)
         return self._codec.decision(seen, outputs)
 
-    def observe(self, own: Samples, stepped: np.ndarray, episodes: dict[int, Episode]) -> None:
-        """Store the flat samples of the copies that `stepped`, of which some ended `episodes`."""
+    def observe(
+        self, own: Samples, stepped: np.ndarray, episodes: dict[int, Episode], logged: bool = False
+    ) -> None:
+        """Store the flat samples of the copies that `stepped`, of which some ended `episodes`.
+
+        Steps that are `logged` were somebody else's.
+        """
         agent, copies = self._agent, np.flatnonzero(stepped)
         samples = self._pilot.learnable(own, stepped) if len(own) else own
         with self.gate:
             if len(samples):
-                self._learner.add(samples, stepped=stepped, thin=self._background is None)
+                self._learner.add(samples, logged, stepped, thin=self._background is None)
             agent.num_timesteps += len(stepped)
             for copy in episodes:
                 self._pilot.end(copy)
-        self._log.step(agent.num_timesteps)
+        self._log.step(agent.num_timesteps, own.rewards.tolist())
         if episodes:
             terminated = own.terminated[copies.searchsorted(list(episodes))].tolist()
             self._log.episodes(list(episodes.values()), terminated)

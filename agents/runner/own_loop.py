@@ -85,10 +85,11 @@ class OwnLoop:
             before, flat, np.array([paid]), after, *flags, *paired_masks(masks, next_masks, 1)
         )
         total, length, ended = self._reward + paid, self._length + 1, terminated[0] or truncated[0]
+        logged = self._acted is None and self._codec.baseline is None
         with loop.gate.installed():
             added = self._learner.buffer.added
             try:
-                loop.observe(own, _ONE, {0: Episode(total, length, None)} if ended else {})
+                loop.observe(own, _ONE, {0: Episode(total, length, None)} if ended else {}, logged)
             finally:
                 if self._learner.buffer.added > added:  # Ctrl-C may have come since.
                     self._reward, self._length = (0.0, 0) if ended else (total, length)

@@ -95,17 +95,17 @@ class Learner:
         """Whole episodes or, with `stepped`, one step of those copies of the environment."""
         if stepped is None:
             self.buffer.add(samples, offline)
-            self._explorer = None if self.memory.length or offline else self._explorer
-            if offline and (width := self.caution.width) is not None:
-                # A log that is too small to set the width must not lift the limit that holds.
-                kept = np.minimum(width, self._width_without_log())
-                self.caution.width = None if _mostly_logged(self.buffer) else kept
+            self._explorer = None if self.memory.length else self._explorer
         else:
             if len(self._running.latest) != len(stepped):
                 self._running = RunningEpisodes(len(stepped))
             first, previous = self.buffer.added, self._running.latest[stepped]
             self.buffer.add(samples, offline, np.where(samples.starts, -1, previous))
             samples = self._running.add(self.memory, samples, stepped, first)
+        if offline and (width := self.caution.width) is not None:
+            # A log that is too small to set the width must not lift the limit that holds.
+            kept = np.minimum(width, self._width_without_log())
+            self.caution.width, self._explorer = None if _mostly_logged(self.buffer) else kept, None
         if thin:
             self.thin()
         if self._explorer is not None:
@@ -207,7 +207,9 @@ class Learner:
         resetting: np.ndarray | None = None,
     ) -> np.ndarray:
         """An action for each copy of the environment. `starts` marks episodes' first steps."""
-        self._explorer, caution = self._explorer or self._new_explorer(), self.caution
+        if self._explorer is None or self.caution.width is None:
+            self._explorer = self._new_explorer()
+        caution = self.caution
         wide = self._running.recall(self.memory, observations, starts)
         if not caution.factor:
             tried = self.act(wide, masks)
@@ -343,7 +345,7 @@ class Learner:
         return EpsilonGreedy(self.actions, self.controller)
 
     def _first_width(self, wide: ReplayBuffer) -> np.ndarray:
-        if _mostly_logged(wide):
+        if self.state.fit and _mostly_logged(wide):
             return logged_width(
                 self.state.fit, wide.layout, wide.samples[wide.offline], self.config
             )

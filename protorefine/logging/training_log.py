@@ -21,6 +21,7 @@ EPISODE_WINDOW = 100  # as in SB3, so that curves are comparable
 MAX_RELEVANCE_CURVES = 32
 # Drawing and diagnosing cost as much as a small fit, so they wait for steps to grow this much.
 PICTURE_GROWTH = 4
+_STEP_WINDOW = 250
 FIRST_PICTURE_STEP = 1000
 MODEL_KINDS = ("counts", "kernel", "network")  # in the order of their numbers in `model/kind`
 _NOT_TENSORBOARD = ("stdout", "log", "json", "csv")  # SB3's other outputs
@@ -65,6 +66,7 @@ class TrainingLog:
         self._episodes = deque(maxlen=EPISODE_WINDOW) if episodes is None else episodes
         self._terminations = deque(terminations, maxlen=EPISODE_WINDOW)
         self._bar = bar
+        self._rewards: deque[float] = deque(maxlen=_STEP_WINDOW)
         self._start = self._step = self._dumped_step = start
         self._started = time.perf_counter()
         self._new_episodes, self._due = 0, False
@@ -107,11 +109,12 @@ class TrainingLog:
             return any(isinstance(output, wanted) for output in self._logger.output_formats)
         return self._logger.dir is not None
 
-    def step(self, num_timesteps: int) -> None:
+    def step(self, num_timesteps: int, rewards: Iterable[float] = ()) -> None:
         # A dump waits until its step is over, so that a callback's values go into the same one.
         if self._due:
             self.dump()
         self._step = num_timesteps
+        self._rewards.extend(rewards)
         if self._bar:
             self._bar.update(0, completed=num_timesteps)
 
@@ -182,6 +185,8 @@ class TrainingLog:
             record("rollout/ep_len_mean", fmean(lengths))
             if successes := [outcome for outcome in outcomes if outcome is not None]:
                 record("rollout/success_rate", fmean(successes))
+        elif len(self._rewards) == _STEP_WINDOW:  # A plant may never end an episode.
+            record("rollout/step_rew_mean", fmean(self._rewards))
         if self._terminations:
             record("rollout/terminated_rate", fmean(self._terminations))
 

@@ -85,6 +85,25 @@ def test_an_operators_action_is_kept_as_it_was_even_outside_the_band():
     )
 
 
+def test_steps_that_were_only_observed_limit_exploring_as_a_log_does(short_plans):
+    agent, env, rng = without_env(Valve(), **QUICK), Valve(), np.random.default_rng(0)
+    observation = env.reset(seed=0)[0]
+    for _ in range(101):
+        reached, reward, *ends, _ = env.step(action := rng.normal(timid(observation)))
+        agent.observe(observation, action, reward, reached, *ends)
+        observation = env.reset()[0] if any(ends) else reached
+    strays = [action - timid(seen) for seen, action, *_ in run(agent, env, 20)]
+    assert 0.1 < np.abs(strays).max() < 6
+
+
+def test_a_plant_that_never_ends_an_episode_has_a_reward_curve(short_plans, tmp_path):
+    with without_env(Lane(), tensorboard_log=tmp_path) as agent:
+        for step in range(260):
+            agent.observe(step % 5, agent.act(step % 5), -2.0, (step + 1) % 5, False, False)
+    events = EventAccumulator(str(next(tmp_path.iterdir()))).Reload()
+    assert events.Scalars("rollout/step_rew_mean")[-1].value == -2
+
+
 def test_masks_are_obeyed_and_kept():
     agent = without_env(Lane, seed=0)
     for cell in range(3):
