@@ -241,6 +241,7 @@ def read(
     grid = Actions(layout).grid
     sizes: Sizes = {"d": len(layout.low), "A": len(grid), "k": grid.shape[1]}
     sizes["columns"] = layout.action_dims or layout.n_actions
+    sizes["deviations"] = layout.action_dims if band else 0
     parts = _grouped(arrays, "samples", "memory", "policy", "planning", "cache")
     *columns, steps, from_log, previous = read_all(_SAMPLES, "samples", parts["samples"], sizes)
     samples = Samples(*columns)

@@ -57,6 +57,12 @@ def _smoother(inputs: str, outputs: str = "1") -> Record:
     )
 
 
+def _possible_actions(actions: np.ndarray, sizes: Sizes) -> np.ndarray:
+    """A deviation from a baseline has no bounds, since an operator may have left the band."""
+    within = (actions >= -1) & (actions <= max(sizes["A"] - 1, 1))
+    return np.isfinite(actions) if sizes["deviations"] else within
+
+
 def _networks(inputs: str, outputs: str) -> Record:
     def build(weights: tuple, biases: tuple, skip: np.ndarray) -> Networks:
         members, width, last = skip.shape
@@ -93,10 +99,7 @@ _SHARED: dict[str, Entry] = {
         layout=Given("layout"),
         metric=Array("float D R"),
         states=Array("float N D"),
-        # A deviation from a baseline has no bounds, since an operator may have left the band.
-        actions=Array(
-            "float N k", lambda x, sizes: not sizes["finite"] or np.isin(x, range(sizes["A"]))
-        ),
+        actions=Array("float N k", _possible_actions),
         masks=Array("bool N _masks", lambda masks, sizes: masks.shape[1] in (0, sizes["A"])),
     ),
     "action_limits": between("float 2 k", -1, np.inf),
@@ -191,7 +194,7 @@ def read(
     goal: FittedGoal | None,
     config: Config,
 ) -> WorldModel | None:
-    known = {"c": plan.policy.actions.grid_encodings.shape[1], "finite": layout.n_actions}
+    known = {"c": plan.policy.actions.grid_encodings.shape[1]}
     known |= {"G": len(goal.scale)} if goal else {}
     given = {"layout": layout, "kernel": config.kernel, "uncertainty": config.network.uncertainty}
     model, examples = read_all(_CACHE, "cache", arrays, sizes | known, **given)

@@ -172,6 +172,7 @@ class Drift(gym.Env):
 def test_the_agents_own_samples_free_it_from_the_behaviour_policy(tmp_path):
     of_sluggish(0, 0).save(tmp_path / "agent")
     agent = PrototypeLSPI.load(tmp_path / "agent", gym.wrappers.TimeLimit(Drift(), LENGTH))
+    agent.exploration = 20  # After a log without noise, exploring would widen only slowly.
     assert agent.learn(30 * LENGTH).last_fit.log is None  # as many as the log has
     best = true_return(lambda x: (-5 * x).clip(-1, 1))
     assert true_return(sluggish(0)) < 3 * best

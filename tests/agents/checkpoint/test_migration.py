@@ -42,7 +42,7 @@ def damaged(name, array):
     return found
 
 
-@pytest.mark.parametrize("run", ["counts", "kernel_masks", "kernel_goal", "network_terminations"])
+@pytest.mark.parametrize("run", ["counts", "kernel_masks", "kernel_goal", "network_averaged"])
 def test_every_array_that_is_read_is_checked(run):
     path, accepted = SAVED / "format_2" / f"{run}.zip", []
     saved, layout = SavedAgent.read(path), PrototypeLSPI.load(path)._layout
@@ -73,7 +73,7 @@ def test_an_unknown_array_is_refused(path, folder):
 
 
 def test_an_unknown_array_among_the_networks_is_refused(tmp_path):
-    path = shutil.copy(SAVED / "format_2" / "network_terminations.zip", tmp_path)
+    path = shutil.copy(SAVED / "format_2" / "network_averaged.zip", tmp_path)
     put_array(path, "learner/policy/network/model/extra", np.zeros(3))
     assert_refused(path, "unknown .*extra'")
 
