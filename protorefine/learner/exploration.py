@@ -44,7 +44,8 @@ def explorer_for(
     if fit.kind == "network" and n_steps < config.network.schedule.first_fit:
         return EpsilonGreedy(fit.policy.actions, None)
     unrewarded = config.novelty.seek_first_reward and samples.uninformative(layout)
-    if careful or (fit.kind == "network" and not unrewarded):
+    # One-step episodes lead to no new states, so a search for some would repeat the same actions.
+    if careful or ((fit.kind == "network" or samples.terminated.all()) and not unrewarded):
         return NoisyExplorer(fit, getattr(config, fit.kind).exploration)
     return NoveltyExplorer(fit, samples, n_steps, unrewarded)
 
