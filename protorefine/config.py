@@ -70,7 +70,6 @@ class Planner:
 
     # Rollouts. Their number grows with the samples, since early models are soon replaced.
     horizon: int = 16
-    long_from: int = 400  # With fewer samples, gradients reach no further than that either.
     rollouts: tuple[int, int] = (64, 512)  # The fewest and the most in a round.
     samples_per_rollout: int = 12
     rounds: tuple[int, int] = (6, 12)
@@ -245,7 +244,6 @@ class Network:
         features_per_root=100.0,
         gradients=Gradients(trace_decay=0.95, rollouts=(128, 128), actor_ridge=1e-5),
         rounds=(16, 16),
-        long_from=0,
         max_width=1.0,
         candidates=1.5,  # In many dimensions the farthest states are all outliers,
         start_jitter=0.0,  # and a state beside the samples is one that never occurs.

@@ -139,8 +139,6 @@ def adapted(model: WorldModel, samples: Samples, config: Config) -> Planner:
     of_goals = isinstance(model, GoalModel) and model.kind == "kernel"
     gradients = config.goals.gradients if of_goals else planner.gradients
     own = vars(gradients) if gives_gradients(model) else {"trace_decay": decay}
-    if len(samples) < planner.long_from and gives_gradients(model):
-        own = own | {"horizon": min(planner.horizon, gradients.horizon)}
     planner = replace(planner, **own)
     if isinstance(model, GoalModel):  # Each goal has few samples, however many there are in all.
         nudge, variance = config.goals.nudge, 1.0

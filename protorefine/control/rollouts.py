@@ -8,7 +8,7 @@ import numpy as np
 from protorefine.config import Planner
 from protorefine.control.policy import Features
 from protorefine.data.samples import Samples
-from protorefine.maths.linear.least_squares import lambda_returns
+from protorefine.maths.linear.least_squares import lambda_returns, numpy_scan
 from protorefine.maths.refinement.cover import euclidean_cover
 from protorefine.models.actions import best_allowed
 from protorefine.models.normaliser import is_binary
@@ -69,7 +69,7 @@ def imagine(
         return actions, *simulator.sample(states, actions, outputs[:, 0], rng)
 
     times, objective = range(config.horizon), simulator.objective
-    return roll_out(step, features, weights, states, times, objective, config.trace_decay, _scan)
+    return roll_out(step, features, weights, states, times, objective, config.trace_decay)
 
 
 def roll_out(
@@ -80,7 +80,7 @@ def roll_out(
     inputs: Any,
     objective: Objective,
     trace_decay: float,
-    scan: Callable[..., Any],
+    scan: Callable[..., Any] = numpy_scan,
 ) -> Rollouts:
     """The loop and its λ-returns, on NumPy's arrays or JAX's.
 
@@ -100,9 +100,9 @@ def roll_out(
     *later, actions, rewards, discounts = scan(advance, first, inputs)[1]
     # Without this clip, a critic can diverge.
     next_values = later[2][..., 0].clip(objective.low, objective.high)
-    returns = lambda_returns(rewards, discounts, next_values, trace_decay)
+    returns = lambda_returns(rewards, discounts, next_values, trace_decay, scan)
     path, phi, outputs = (xp.concat([a[None], b]) for a, b in zip(first, later, strict=True))
-    return Rollouts(path, phi, outputs, actions, discounts, xp.stack(returns))
+    return Rollouts(path, phi, outputs, actions, discounts, returns)
 
 
 def visited_states(
@@ -135,12 +135,3 @@ def _noisy_actions(
     draws = rng.random(outputs.shape)
     scores = np.where(draws[:, :1] < config.epsilon, draws[:, 1:], outputs[:, 1:])
     return 1.0 * best_allowed(scores, model.support.allowed(states))[:, None]
-
-
-def _scan(advance: Callable[[Any, Any], Any], carried: Any, inputs: Any) -> tuple[Any, Any]:
-    """A loop in the form of JAX's `scan`."""
-    found = []
-    for given in inputs:
-        carried, outputs = advance(carried, given)
-        found.append(outputs)
-    return carried, [np.array(part) for part in zip(*found, strict=True)]

@@ -120,7 +120,7 @@ class RolloutValues:
         visited, last, rewards, discounts = self._roll_out(states)
         times = np.concatenate([np.full(len(phi), time) for time, phi in visited.items()])
         paths = np.concatenate([np.arange(len(phi)) for phi in visited.values()])
-        returns = np.array(lambda_returns(rewards, discounts, 0 * rewards, 1.0))[times, paths]
+        returns = lambda_returns(rewards, discounts, 0 * rewards, 1.0)[times, paths]
         tails = np.cumprod(discounts[::-1], axis=0)[::-1][times, paths]
         continuation = np.vstack([np.ones(len(states)), discounts / (objective.gamma or 1.0)])
         shares = np.cumprod(continuation[: times[-1] + 1].clip(0, 1), axis=0)[times, paths]

@@ -3,6 +3,7 @@
 Where there are rollouts, time is the first axis and the rollouts are the second.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,13 +29,30 @@ def eligibility_traces(features: np.ndarray, decays: np.ndarray) -> np.ndarray:
     return traces
 
 
-def lambda_returns(rewards: Any, discounts: Any, next_values: Any, trace_decay: float) -> list[Any]:
+def numpy_scan(advance: Callable[[Any, Any], Any], carried: Any, inputs: Any) -> tuple[Any, Any]:
+    """A loop in the form of JAX's `scan`, so that one formula serves both kinds of array."""
+    found = []
+    for given in inputs:
+        carried, outputs = advance(carried, given)
+        found.append(outputs)
+    return carried, [np.array(part) for part in zip(*found, strict=True)]
+
+
+def lambda_returns(
+    rewards: Any,
+    discounts: Any,
+    next_values: Any,
+    trace_decay: float,
+    scan: Callable[..., Any] = numpy_scan,
+) -> Any:
     """G_t = r_t + γ_t ((1 - λ) V_{t+1} + λ G_{t+1}), ending with G_T = V_T (Watkins 1989)."""
-    returns = [next_values[-1]]
-    for time in reversed(range(len(rewards))):
-        ahead = (1 - trace_decay) * next_values[time] + trace_decay * returns[-1]
-        returns.append(rewards[time] + discounts[time] * ahead)
-    return returns[:0:-1]
+
+    def back(later: Any, step: Any) -> Any:
+        return (now := step[0] + step[1] * later), (now,)
+
+    xp, own = next_values.__array_namespace__(), (1 - trace_decay) * discounts * next_values
+    steps = xp.stack(xp.broadcast_arrays(rewards + own, trace_decay * discounts), axis=1)
+    return scan(back, next_values[-1], steps[::-1])[1][0][::-1]
 
 
 def rollout_matrices(
@@ -53,8 +71,8 @@ def rollout_matrices(
     roots = np.sqrt(weights.T[..., None] / weights.sum()).astype(kind)
     here = np.concatenate(roots * features[:-1].swapaxes(0, 1))
     one_hot = np.eye(length)[:, None]
-    mixing = lambda_returns(np.zeros(length), discounts[..., None], one_hot, trace_decay)
-    mixing_first = np.array(mixing, kind).swapaxes(0, 1)
+    mixing = lambda_returns(0.0, discounts[..., None], one_hot, trace_decay)
+    mixing_first = mixing.astype(kind).swapaxes(0, 1)
     ahead = np.concatenate((roots * mixing_first) @ features[1:].swapaxes(0, 1))
     return np.array(lstd_matrices(here, here, ahead, damping))
 
