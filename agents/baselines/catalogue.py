@@ -30,8 +30,11 @@ CATALOGUE = {
     "trpo": Entry(CONTRIB, "TRPO", "any"),
     "ars": Entry(CONTRIB, "ARS", "flat"),
     "ppo_lstm": Entry(CONTRIB, "RecurrentPPO", "any", "MlpLstmPolicy"),
+    "sbx_sac": Entry(SBX, "SAC", "box"),
     "droq": Entry(SBX, "SAC", "box"),
 }
+# These take the Zoo's settings for another package's form of the same algorithm.
+TUNED_AS = {"sbx_sac": "sac"}
 RECURRENT = "ppo_lstm"
 # SBX's README gives these as the paper's. The Zoo has no file for DroQ.
 DROQ_SETTINGS = {
@@ -46,7 +49,7 @@ HER_SETTINGS = {
     "replay_buffer_kwargs": "dict(goal_selection_strategy='future', n_sampled_goal=4)",
     "learning_starts": 1000,
 }
-TAKE_HER = ("dqn", "qrdqn", "sac", "td3", "ddpg", "tqc")
+TAKE_HER = ("dqn", "qrdqn", "sac", "td3", "ddpg", "tqc", "sbx_sac")
 
 
 def require(algorithm: str) -> None:

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 from protorefine import commands
-from protorefine.agents.baselines.catalogue import CATALOGUE
+from protorefine.agents.baselines.catalogue import CATALOGUE, CONTRIB, SB3, SBX
 
 ROOT = Path(__file__).parents[2]
+EXTRAS = {SB3: "sb3", CONTRIB: "sb3", SBX: "sb3 droq"}
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="a shell script")
@@ -24,7 +25,7 @@ ROOT = Path(__file__).parents[2]
         ("compare --algos protorefine PPO:gamma=0.9", "sb3"),
         ("compare --algos=dqn --cluster=here", "sb3 cluster"),
         ("compare --algos protorefine tabular -o ppo", ""),
-        *((f"compare --algos random {name}", "sb3") for name in CATALOGUE if name != "droq"),
+        *((f"compare --algos random {name}", EXTRAS[e.package]) for name, e in CATALOGUE.items()),
         ("compare --algos zoo", "sb3"),
         ("compare --algos protorefine droq", "sb3 droq"),
         ("compare --algos random my_rules:zoo", ""),

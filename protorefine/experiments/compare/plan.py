@@ -166,7 +166,8 @@ def _baseline(choice: Choice, env: gym.Env, task: Task) -> Algorithm:
     BaselineSpaces(choice.name, env)  # refuses the spaces that it cannot take
     if choice.name == catalogue.RECURRENT and task.exact:
         raise ValueError(_NO_TABLE)
-    tuned_on, tuned = tuned_settings(choice.name, lineage(env))
+    tuned_as = catalogue.TUNED_AS.get(choice.name, choice.name)
+    tuned_on, tuned = tuned_settings(tuned_as, lineage(env))
     source = f"RL Zoo, {tuned_on}" if tuned_on else "untuned, RL Zoo's default"
     if choice.name == "droq":
         source, tuned = "untuned, SBX's DroQ", dict(catalogue.DROQ_SETTINGS)

@@ -78,6 +78,8 @@ def test_the_zoos_default_entry_serves_where_it_has_no_other():
         ("Hopper-v5", "tqc", "RL Zoo, Hopper-v4, learning_starts=1000", 1000),
         ("Reacher-v5", "crossq", "untuned, RL Zoo's default, learning_starts=1000", 1000),
         ("Reacher-v5", "droq", "untuned, SBX's DroQ, learning_starts=1000", 1000),
+        ("Hopper-v5", "sbx_sac", "RL Zoo, Hopper-v4, learning_starts=1000", 1000),
+        ("Pendulum-v1", "sbx_sac", "RL Zoo, Pendulum-v1", None),
         ("Pendulum-v1", "td3", "RL Zoo, Pendulum-v1, learning_starts=1000", 1000),
         ("Pendulum-v1", "sac", "RL Zoo, Pendulum-v1", None),
         ("Reacher-v5", "ppo", "RL Zoo, Reacher-v2", None),
@@ -86,6 +88,11 @@ def test_the_zoos_default_entry_serves_where_it_has_no_other():
 def test_peers_take_the_nearest_entry_and_start_learning_early(env, name, origin, starts):
     algorithm = algorithm_on(env, name)
     assert (algorithm.origin, algorithm.settings.get("learning_starts")) == (origin, starts)
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", "MountainCarContinuous-v0", "Reacher-v5"])
+def test_sbxs_sac_has_the_settings_of_sb3s(env):
+    assert algorithm_on(env, "sbx_sac").settings == algorithm_on(env, "sac").settings
 
 
 def test_zoo_stands_for_all_that_the_zoo_tunes_on_each_task():
