@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from protorefine import commands
-from protorefine.agents.baselines.catalogue import CATALOGUE, CONTRIB, SB3, SBX
+from protorefine.agents.baselines.catalogue import CATALOGUE, CONTRIB, RLTOOLS, SB3, SBX
 
 ROOT = Path(__file__).parents[2]
-EXTRAS = {SB3: "sb3", CONTRIB: "sb3", SBX: "sb3 droq"}
+EXTRAS = {SB3: "sb3", CONTRIB: "sb3", SBX: "sb3 droq", RLTOOLS: "rltools"}
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="a shell script")

@@ -8,8 +8,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from protorefine.agents.baselines import catalogue
-from protorefine.agents.baselines.catalogue import CATALOGUE
+from protorefine.agents.baselines import catalogue, rltools_settings
+from protorefine.agents.baselines.catalogue import CATALOGUE, RLTOOLS
 from protorefine.agents.baselines.spaces import BaselineSpaces, has_goals
 from protorefine.agents.baselines.zoo import tuned_settings
 from protorefine.agents.runner.evaluation import STEP_CAP
@@ -100,6 +100,8 @@ def _spelled_out(choices: Sequence[Choice], env: gym.Env) -> list[Choice]:
 def _fitted(choice: Choice, env: gym.Env, task: Task) -> Algorithm:
     if choice.name in VARIANTS:
         return _ours(choice, env, task)
+    if choice.name == RLTOOLS:
+        return _rltools(choice, env)
     if choice.name in BASELINES:
         return _baseline(choice, env, task)
     if choice.name == RANDOM:
@@ -128,8 +130,11 @@ def _check_choice(choice: Choice) -> None:
 
 
 def _check_baseline_overrides(choice: Choice) -> None:
-    arguments = inspect.signature(catalogue.model_class(choice.name)).parameters
-    known = [name for name in [*arguments, *_ZOO_SETTINGS] if name not in _SET_BY_THE_PROTOCOL]
+    if choice.name == RLTOOLS:
+        known = list(rltools_settings.NAMES)
+    else:
+        arguments = inspect.signature(catalogue.model_class(choice.name)).parameters
+        known = [name for name in [*arguments, *_ZOO_SETTINGS] if name not in _SET_BY_THE_PROTOCOL]
     for name in choice.overrides:
         if name not in known:
             raise ValueError(_unknown(f"{choice.name} setting", name, known))
@@ -185,6 +190,15 @@ def _baseline(choice: Choice, env: gym.Env, task: Task) -> Algorithm:
     if choice.overrides or not flat:
         _try_building(choice.name, settings, task.env)
     return Algorithm(choice.label, choice.name, settings, _origin(source, changes))
+
+
+def _rltools(choice: Choice, env: gym.Env) -> Algorithm:
+    BaselineSpaces(RLTOOLS, env)  # refuses the spaces that it cannot take
+    source, published = rltools_settings.published_settings(lineage(env))
+    starts_late = published.get("N_WARMUP_STEPS", 0) > LEARNING_STARTS
+    changes = ({"N_WARMUP_STEPS": LEARNING_STARTS} if starts_late else {}) | dict(choice.overrides)
+    rltools_settings.check_settings(published | changes)
+    return Algorithm(choice.label, RLTOOLS, published | changes, _origin(source, changes))
 
 
 def _try_building(name: str, settings: Mapping[str, Any], recipe: EnvRecipe) -> None:

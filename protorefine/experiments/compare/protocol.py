@@ -15,8 +15,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import protorefine
-from protorefine.agents.baselines.catalogue import CATALOGUE, SB3, SBX
+from protorefine.agents.baselines.catalogue import CATALOGUE, RLTOOLS, SB3, SBX, rltools_versions
 from protorefine.agents.baselines.fixed import Controller, RandomPolicy
+from protorefine.agents.baselines.rltools_build import build_sac
+from protorefine.agents.baselines.rltools_sac import Bridge, RLtoolsBaseline
 from protorefine.experiments.compare.controllers import find_controller
 from protorefine.experiments.compare.holding import checkpoints, first_check, is_settled
 from protorefine.experiments.compare.jobs import OURS, RANDOM, Job, Result
@@ -61,8 +63,9 @@ def _only_score(job: Job, result: Result) -> None:
 
 
 def _train_and_score(job: Job, result: Result) -> None:
+    prepare = {OURS: _prepare_ours, RLTOOLS: _prepare_rltools}.get(job.algorithm.family)
     with threadpool_limits(1):
-        build = _prepare_ours(job) if job.algorithm.family == OURS else _prepare_sb3(job)
+        build = (prepare or _prepare_sb3)(job)
 
     def reached(steps: int) -> bool:
         with stopwatch.paused():
@@ -163,9 +166,19 @@ def _prepare_sb3(job: Job) -> Callable[[], Any]:
     return lambda: make_baseline(family, settings, make, job.seed, job.steps)
 
 
+def _prepare_rltools(job: Job) -> Callable[[], Any]:
+    """Compile its C++, which is not charged: like Numba's, it is cached on disk."""
+    settings, make = job.algorithm.settings, job.task.env.make
+    with closing(Bridge(make(), job.seed)) as env:
+        build_sac(env, settings)
+    return lambda: RLtoolsBaseline(settings, make, job.seed)
+
+
 def _machine(job: Job) -> dict[str, str]:
     libraries = ["numba"] if job.algorithm.family == OURS else []
-    if entry := CATALOGUE.get(job.algorithm.family):
+    if job.algorithm.family == RLTOOLS:
+        libraries = list(rltools_versions())
+    elif entry := CATALOGUE.get(job.algorithm.family):
         libraries = [SB3, entry.package, "jax" if entry.package == SBX else "torch"]
     own = {OURS: protorefine.__version__} if job.algorithm.family == OURS else {}
     versions = {name: version(name) for name in ["gymnasium", "numpy", *libraries]}

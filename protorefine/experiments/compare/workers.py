@@ -15,6 +15,7 @@ from typing import Any
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
+from protorefine.agents.baselines.catalogue import RLTOOLS
 from protorefine.commands import command_line, install_command
 from protorefine.experiments.compare.jobs import CONTROLLER, Job, Result, Run
 from protorefine.experiments.compare.protocol import run_job
@@ -29,7 +30,10 @@ def run_locally(jobs: Sequence[Job], processes: int) -> Generator[Run, None, Non
     pools = [_new_pool() for _ in range(min(processes, len(jobs)))]
     running: dict[Future, tuple[int, Job]] = {}
 
-    def begin(slot: int) -> None:
+    def begin(slot: int, previous: Job | None = None) -> None:
+        if previous is not None and not _may_share_a_process(previous, waiting[-1]):
+            pools[slot].shutdown(kill_workers=True)
+            pools[slot] = _new_pool()
         try:
             future = pools[slot].submit(run_job, waiting[-1])
         except BrokenProcessPool:
@@ -45,10 +49,15 @@ def run_locally(jobs: Sequence[Job], processes: int) -> Generator[Run, None, Non
             slot, job = running.pop(future)
             yield Run(job, _local_outcome(future))
             if waiting:
-                begin(slot)
+                begin(slot, job)
     finally:
         for pool in pools:
             pool.shutdown(kill_workers=True)
+
+
+def _may_share_a_process(first: Job, second: Job) -> bool:
+    """RLtools refuses to load its MKL beside torch's, so its runs are kept from all others."""
+    return (first.algorithm.family == RLTOOLS) == (second.algorithm.family == RLTOOLS)
 
 
 def _new_pool() -> ProcessPoolExecutor:
