@@ -27,7 +27,7 @@ class Bridge:
         self.episodes: deque[dict[str, float]] = deque(maxlen=100)
         size = spaces.flatdim(self._env.observation_space)
         self.observation_space = spaces.Box(-np.inf, np.inf, (size,))
-        self.action_space = spaces.Box(-1, 1, (self._box.low.size,))
+        self.action_space = spaces.Box(-1, 1, (spaces.flatdim(self._box),))
         # RLtools reads its episode limit from here, and does not compile without one.
         limit = env.spec.max_episode_steps if env.spec else None
         self.spec = SimpleNamespace(max_episode_steps=int(limit or MAX_COUNT))
