@@ -46,7 +46,7 @@ from protorefine.learner.threads import fitting_threads
 from protorefine.logging.logger import Logger, imported_sb3_logger, run_folder
 from protorefine.logging.progress import fit_bar, step_bar
 from protorefine.logging.training_log import EPISODE_WINDOW, TrainingLog
-from protorefine.models.network.availability import require_jax
+from protorefine.models.network.availability import require_device, require_jax
 from protorefine.models.outliers import find_outlier
 from protorefine.settings import Settings
 
@@ -87,7 +87,8 @@ class PrototypeLSPI(Inspectable):
         exploration: A factor on all exploring noise and random actions.
         background: Fit in another process, while the loop goes on with the last policy.
         **settings: gamma, basis, learn_metric, n_prototypes, max_samples, max_states, model,
-            lookahead, memory; and, for benchmarks, any tuned number of `Config` by its dotted name.
+            lookahead, memory, device, cores; and, for benchmarks, any tuned number of `Config` by
+            its dotted name.
     """
 
     def __init__(
@@ -113,6 +114,7 @@ class PrototypeLSPI(Inspectable):
                 "'MlpPolicy': PrototypeLSPI('CartPole-v1', gamma=0.99)."
             )
         config = Config.from_mapping(settings, _OPTIONS)
+        require_device(config.hardware.device)
         self._use_masks, self._background = (
             flag("use_masks", use_masks),
             flag("background", background),
@@ -393,6 +395,7 @@ class PrototypeLSPI(Inspectable):
             )
         settings = asdict(saved.config.settings) | saved.config.overrides()
         config = Config.from_mapping(settings | changes, _OPTIONS)
+        require_device(config.hardware.device)
         if changes.keys() & {"basis", "model"}:  # A basis that a file names is never refused.
             check_basis(config.settings, agent._layout)
         check_memory(config.settings, agent._layout)

@@ -7,11 +7,11 @@ samples spread by about 1, and continuous actions in half-ranges.
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, field, is_dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
-from protorefine.settings import Settings, unknown_setting
+from protorefine.settings import Hardware, Settings, unknown_setting
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,10 @@ class Planner:
     lookahead_until: int = 500  # From this many samples, `predict` is the linear policy.
     lookahead_reach: float = 0.5  # The most that it may move a continuous action.
 
+    def variance(self, n_samples: int) -> float:
+        """The share of the noise's variance that annealing leaves."""
+        return min(max(self.anneal_from / max(n_samples, 1), self.anneal_to), 1.0)
+
 
 @dataclass(frozen=True)
 class Modes:
@@ -140,6 +144,7 @@ class Exploration:
     """Noise and random actions on top of the policy."""
 
     noise: float = 0.15
+    annealing: float = 0.0  # It falls like the planner's variance, to this power.
     correlation: float = 0.5  # Independent noise would cancel before a slow system had moved.
     random_share: float = 0.05  # A random action starts at this share of the steps.
     hold_distance: float = 0.2  # It is held until the state has moved this far,
@@ -230,7 +235,13 @@ class Training:
     steps: int
     rate: float
     batch: int
+    # Between these numbers of samples the steps grow in proportion, and the rate falls as its root.
+    growth: tuple[int, int] = (1, 1)
     weight_decay: float = 0.05
+
+    def grown(self, n_samples: int) -> Self:
+        factor = min(max(n_samples, self.growth[0]), self.growth[1]) / max(self.growth[0], 1) or 1
+        return replace(self, steps=int(factor * self.steps), rate=self.rate / factor**0.5)
 
 
 @dataclass(frozen=True)
@@ -256,27 +267,27 @@ class Network:
         greedy_step=0.2,
         actor_step=0.18,
         step_annealing=0.6,  # Full steps along noisy gradients keep unsettling a good gait.
-        overshoot=0.1,
+        overshoot_pull=0.1,  # A fast gait holds its actions at their limits.
+        action_decay=0.003,
         max_action_effect=0.0,  # A gait needs strong actions.
         myopic_below=0.0,
         lookahead=0,
     )
     # A gait moves far in a step or two. The networks' critic is too rough to choose actions by.
     exploration: Exploration = Exploration(
-        noise=0.25, random_share=0.02, hold_distance=1.0, lookahead=0
+        noise=0.25, annealing=0.5, random_share=0.02, hold_distance=1.0, lookahead=0
     )
     members: int = 3
-    dynamics: Training = Training((128, 128, 128), 800, 0.015, 32)
+    max_rank: int = 40  # Of wider states, features read only the directions that matter most.
+    dynamics: Training = Training((128, 128, 128), 800, 0.015, 32, growth=(8000, 32_000))
     reward: Training = Training((64, 64), 800, 0.02, 128)
-    termination: Training = Training((48, 48), 400, 0.01, 256)
-    # Terminations are rare, so between these numbers of samples their steps grow in proportion.
-    termination_growth: tuple[int, int] = (2000, 10_000)
+    termination: Training = Training((48, 48), 400, 0.01, 256, growth=(2000, 10_000))
 
     multi_step: int = 3  # The dynamics train on this many consecutive steps.
     huber_delta: float = 0.1
     binary_variables: bool = True  # Two-valued coordinates get log-odds, and are drawn.
     termination_thresholds: bool = True  # Plans find the gaps in a classifier that has none.
-    min_noise: float = 0.7  # Of the predicted error. A policy trained with less fails for real.
+    noise_steps: int = 12  # Imagined noise adds up over this many steps as the real errors do.
     uncertainty: float = 0.005  # For each usual predicted error past the first.
     reward_headroom: float = 0.2  # In deviations above the best reward, so plans can seek more.
 
@@ -301,9 +312,9 @@ class Counts:
 class Selection:
     """Model selection by held-out error."""
 
-    counts_factor: float = 0.95  # Errors are scaled by these, as counts are cheap,
-    network_factor: float = 0.8  # and networks in use would have to be trained again from nothing.
-    error_floor: float = 0.02  # Networks are dear, so they must win by this.
+    # Networks are dear and counts do not generalise, so either must beat the kernel model by this.
+    error_floor: float = 0.02
+    network_factor: float = 0.8  # It scales the error of networks in use, which took long to train.
     networks_from: int = 700  # With fewer samples, held-out errors are mostly sampling noise.
     networks_above_error: float = 0.1  # A smaller error is not worth the networks' seconds.
     networks_above_dims: int = 6  # RBFs can fill this many dimensions of state and action.
@@ -456,6 +467,7 @@ class Values:
 @dataclass(frozen=True)
 class Config:
     settings: Settings = Settings()
+    hardware: Hardware = field(default=Hardware(), compare=False)
     counts: Counts = Counts()
     kernel: Kernel = Kernel()
     network: Network = Network()
@@ -492,11 +504,14 @@ class Config:
             elif "." in str(name):
                 raise unknown_setting(name, list(tuned))
         plain = {name: value for name, value in values.items() if name not in tuned}
-        return replace(config, settings=Settings.from_mapping(plain, other_options))
+        hardware = {name: plain.pop(name, usual) for name, usual in vars(Hardware()).items()}
+        settings = Settings.from_mapping(plain, [*hardware, *other_options])
+        return replace(config, settings=settings, hardware=Hardware(**hardware))
 
     def tuned(self) -> dict[str, Any]:
-        """Every field but the user's settings, by its dotted name."""
-        return {name: value for name, value in _leaves(self) if not name.startswith("settings.")}
+        """Every field but the user's own, by its dotted name."""
+        users = "settings.", "hardware."
+        return {name: value for name, value in _leaves(self) if not name.startswith(users)}
 
     def overrides(self) -> dict[str, Any]:
         """The tuned fields that differ from their defaults."""
@@ -504,11 +519,11 @@ class Config:
 
 
 def _leaves(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for field in fields(node):
-        if is_dataclass(value := getattr(node, field.name)):
-            yield from _leaves(value, f"{prefix}{field.name}.")
+    for name, value in vars(node).items():
+        if is_dataclass(value):
+            yield from _leaves(value, f"{prefix}{name}.")
         else:
-            yield prefix + field.name, value
+            yield prefix + name, value
 
 
 def _replaced(node: Any, path: list[str], value: Any) -> Any:

@@ -13,7 +13,7 @@ COUNT_BASES = ("krylov", "tabular")  # These exist only for a finite model.
 MODELS = ("auto", "counts", "kernel", "network")
 # What people bring along from SB3 scripts and the RL Zoo's files.
 _SB3_OPTIONS = {
-    *("policy", "policy_kwargs", "device", "learning_rate", "batch_size", "buffer_size"),
+    *("policy", "policy_kwargs", "learning_rate", "batch_size", "buffer_size"),
     *("learning_starts", "train_freq", "n_steps", "n_envs", "normalize", "custom_objects"),
 }
 
@@ -72,6 +72,20 @@ class Settings:
             if name not in known:
                 raise unknown_setting(name, [*known, *other_options])
         return cls(**values)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What the networks may use. It belongs to a machine, so it is never saved."""
+
+    device: str = "cpu"
+    cores: int = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.device, str) or self.device not in ("cpu", "gpu", "cuda"):
+            raise ValueError(f"device must be 'cpu', 'gpu' or 'cuda', not {self.device!r}.")
+        if isinstance(self.cores, bool) or self.cores not in (1, 2):
+            raise ValueError(f"cores must be 1 or 2, not {self.cores!r}.")
 
 
 def unknown_setting(name: object, known: Sequence[str]) -> ValueError:

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from protorefine.agents.spaces.parts import part_values
+from protorefine.agents.spaces.observations import part_values
 from protorefine.data.arrays import leaves
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from gymnasium import spaces
 
 from protorefine.agents.runner.masks import flat_mask
-from protorefine.agents.spaces.observations import ARRAY_SPACES, ObservationCodec
-from protorefine.agents.spaces.parts import ActionParts, part_values
+from protorefine.agents.spaces.observations import ARRAY_SPACES, ObservationCodec, part_values
+from protorefine.agents.spaces.parts import ActionParts
 from protorefine.data.arrays import label, leaves, take
 from protorefine.data.samples import Layout
 from protorefine.models.actions import score_columns, snapped

@@ -125,7 +125,7 @@ class ObservationCodec:
         )
 
     def _flatten_parts(self, observations: Any) -> tuple[np.ndarray, bool]:
-        values = _values(self.space, observations)
+        values = part_values(self.space, observations, arrays=True)
         pieces = [_part_rows(*pair) for pair in zip(self._parts, values, strict=True)]
         if len({(len(rows), batched) for rows, batched in pieces}) > 1:
             sizes = [len(rows) if batched else "unbatched" for rows, batched in pieces]
@@ -181,30 +181,33 @@ def _label(path: Path) -> str:
     return "_".join(map(str, path if keyed else ("obs", *path)))
 
 
-def _values(space: Any, given: Any) -> Iterator[Any]:
-    """What `given` holds for each part of the space."""
+def part_values(space: Any, given: Any, arrays: bool = False) -> Iterator[Any]:
+    """What `given`, which has the space's tuples and dicts, holds for each of its arrays.
+
+    With `arrays`, an array may stand for a tuple.
+    """
     if isinstance(space, spaces.Tuple):
-        listed = isinstance(given, tuple | list) or np.ndim(given) > 0
+        listed = isinstance(given, tuple | list) or (arrays and np.ndim(given) > 0)
         if not listed or len(given) != len(space.spaces):
             raise ValueError(f"Expected a tuple of {len(space.spaces)} parts, not {given!r:.80}.")
         for child, value in zip(space.spaces, given, strict=True):
-            yield from _values(child, value)
+            yield from part_values(child, value, arrays)
     elif isinstance(space, spaces.Dict):
         if not isinstance(given, Mapping) or not given.keys() >= space.spaces.keys():
             raise ValueError(f"Expected a dict with keys {list(space.spaces)}, not {given!r:.80}.")
         for key, child in space.spaces.items():
-            yield from _values(child, given[key])
-    elif isinstance(given, tuple) and not space.shape:
-        raise ValueError(
-            f"Expected a number or an array for {space}, not {given!r:.80}. "
-            "Give several observations as a list, or as a tuple of arrays."
-        )
+            yield from part_values(child, given[key], arrays)
     else:
         yield given
 
 
 def _part_rows(part: Part, value: Any) -> tuple[np.ndarray, bool]:
     path, shape = part[0], part[1].shape
+    if isinstance(value, tuple) and not shape:
+        raise ValueError(
+            f"Expected a number or an array for {part[1]}, not {value!r:.80}. "
+            "Give several observations as a list, or as a tuple of arrays."
+        )
     try:
         array = np.array(value, float)
     except (TypeError, ValueError):

@@ -1,14 +1,14 @@
 """An action's numbers side by side, and the arrays, tuples and dicts that they come from."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from protorefine.agents.spaces.observations import ARRAY_SPACES, bounds, contains
+from protorefine.agents.spaces.observations import ARRAY_SPACES, bounds, contains, part_values
 from protorefine.data.arrays import label, leaves, map_leaves, take
 
 
@@ -113,22 +113,6 @@ def one_by_one(space: Any, actions: Any) -> Any:
     if isinstance(space, ARRAY_SPACES) or not isinstance(actions, Mapping | tuple):
         return actions
     return [take(actions, row) for row in range(len(next(leaves(actions))[1]))]
-
-
-def part_values(space: Any, given: Any) -> Iterator[Any]:
-    """What `given`, which has the space's tuples and dicts, holds for each of its arrays."""
-    if isinstance(space, spaces.Tuple):
-        if not isinstance(given, tuple | list) or len(given) != len(space.spaces):
-            raise ValueError(f"Expected a tuple of {len(space.spaces)} parts, not {given!r:.80}.")
-        for child, value in zip(space.spaces, given, strict=True):
-            yield from part_values(child, value)
-    elif isinstance(space, spaces.Dict):
-        if not isinstance(given, Mapping) or not given.keys() >= space.spaces.keys():
-            raise ValueError(f"Expected a dict with keys {list(space.spaces)}, not {given!r:.80}.")
-        for key, child in space.spaces.items():
-            yield from part_values(child, given[key])
-    else:
-        yield given
 
 
 def _rows(actions: Any, size: int, space: Any) -> np.ndarray:

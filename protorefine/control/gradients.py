@@ -12,7 +12,7 @@ from protorefine.config import Planner
 from protorefine.control.policy import Features
 from protorefine.control.rollouts import Rollouts, roll_out
 from protorefine.models.actions import snapped, with_interactions
-from protorefine.models.network.device import one_core
+from protorefine.models.network.device import computing
 from protorefine.models.pessimism import Objective, Simulator
 
 
@@ -67,7 +67,7 @@ def imagine_with_gradients(
     draws = [ensemble.draw_noise(count, rng) for _ in range(config.horizon)]
     noise = action_noise, tuple(np.array(part) for part in zip(*draws, strict=True))
     given = ensemble, objective, features, weights, actor, states, noise, config.trace_decay
-    with jax.default_device(one_core()):
+    with computing("planning"):
         gradients, rollouts = jax.tree.map(np.asarray, _gradients(0 * action_noise, *given))
     # Only the first return was differentiated. Each later one enters it through these factors.
     factors = np.vstack([np.ones(count), config.trace_decay * rollouts.discounts[:-1]])

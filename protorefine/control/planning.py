@@ -134,7 +134,7 @@ def adapted(model: WorldModel, samples: Samples, config: Config) -> Planner:
     planner, share = config.planner(model.kind), 1.0
     if model.actions.scores and model.kind == "kernel":
         planner = replace(planner, **vars(config.modes))
-    variance = min(max(planner.anneal_from / len(samples), planner.anneal_to), 1.0)
+    variance = planner.variance(len(samples))
     decay = planner.trace_decay * variance**planner.trace_annealing
     of_goals = isinstance(model, GoalModel) and model.kind == "kernel"
     gradients = config.goals.gradients if of_goals else planner.gradients

@@ -46,7 +46,9 @@ def explorer_for(
     unrewarded = config.novelty.seek_first_reward and samples.uninformative(layout)
     # One-step episodes lead to no new states, so a search for some would repeat the same actions.
     if careful or ((fit.kind == "network" or samples.terminated.all()) and not unrewarded):
-        return NoisyExplorer(fit, getattr(config, fit.kind).exploration)
+        usual = getattr(config, fit.kind).exploration
+        share = config.planner(fit.kind).variance(n_steps) ** usual.annealing
+        return NoisyExplorer(fit, replace(usual, noise=share * usual.noise))
     return NoveltyExplorer(fit, samples, n_steps, unrewarded)
 
 

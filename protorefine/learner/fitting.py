@@ -1,6 +1,8 @@
 """The steps of a fit for each kind of model, with goals wrapped around them."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
 
 import numpy as np
@@ -81,6 +83,19 @@ def fit_policy(
         plan, metrics = plan_in_model(model, samples, start, config, rng)
     _require_finite("its weights", plan.policy.weights)
     return Fit(model.kind, plan, model, goal, config), metrics
+
+
+def fit_side_by_side(
+    layout: Layout, samples: Samples, previous: Fit, config: Config, rng: np.random.Generator
+) -> tuple[Fit, PlanMetrics]:
+    """Train the networks in a second thread, while this one plans in the previous networks."""
+    own = np.random.default_rng(rng.integers(2**63))
+    train = functools.partial(fit_model, previous.kind, layout, samples, previous, None, config)
+    earlier = previous.model  # If it must first be estimated, one thread should do that.
+    with ThreadPoolExecutor(1) as second:
+        trained = second.submit(copy_context().run, train, own)
+        fit, metrics = fit_policy(earlier, samples, previous, None, config, rng)
+    return replace(fit, source=trained.result()), metrics
 
 
 def with_better_policy(fit: Fit, earlier: Fit, samples: Samples, rng: np.random.Generator) -> Fit:

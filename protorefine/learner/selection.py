@@ -78,10 +78,9 @@ def select_model(
             "counts" if countable else "network", layout, past, None, None, config, rng
         )
     theirs, own = (relative_errors(model, held_out, kernel) for model in (rival, kernel))
-    wins = rule.counts_factor * theirs.mean() < own.mean()
-    if not countable:  # Networks may win by the states alone, as their rewards soon catch up.
-        factor = rule.network_factor if selection.kind == "network" else 1.0
-        wins = (factor * theirs + rule.error_floor < own).any()
+    # A rival may win by the states or by the rewards alone, as the other soon catches up.
+    factor = rule.network_factor if selection.kind == "network" else 1.0
+    wins = (factor * theirs + rule.error_floor < own).any()
     return Selection(rival.kind if wins else "kernel", count, excluded)
 
 

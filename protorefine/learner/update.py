@@ -9,7 +9,7 @@ from protorefine.config import Config
 from protorefine.learner.buffer import ReplayBuffer
 from protorefine.learner.changes import Regimes, current_samples, detect_change
 from protorefine.learner.fit import Fit
-from protorefine.learner.fitting import fit_model, fit_policy, with_better_policy
+from protorefine.learner.fitting import fit_model, fit_policy, fit_side_by_side, with_better_policy
 from protorefine.learner.memory import NO_MEMORY, Memory
 from protorefine.learner.memory_choice import asked_depths, helpful_depths
 from protorefine.learner.offline import keep_near_behaviour, mostly_offline
@@ -70,9 +70,13 @@ def update(
 
     # 3. Estimate the model. In it, refine the features and iterate the policy on them.
     incumbent = fit = start or _transferable(previous, selection.kind)
+    overlap = config.hardware.cores > 1 and repeats == 1 and not (task or offline)
     for _ in range(repeats):
-        model = fit_model(selection.kind, layout, samples, start, task, config, rng)
-        fit, metrics = fit_policy(model, samples, fit, task, config, rng)
+        if overlap and start and start.kind == "network":
+            fit, metrics = fit_side_by_side(layout, samples, start, config, rng)
+        else:
+            model = fit_model(selection.kind, layout, samples, start, task, config, rng)
+            fit, metrics = fit_policy(model, samples, fit, task, config, rng)
         start = fit
     assert fit is not None
 

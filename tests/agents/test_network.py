@@ -7,6 +7,8 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from threading import Barrier
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -20,6 +22,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from protorefine import PrototypeLSPI, Transitions
 from protorefine.agents.runner.evaluation import run_episodes
+from protorefine.learner import fitting, update
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 SETTINGS = {"gamma": 0.9, "n_prototypes": 2, "max_states": 200, "seed": 0, **SMALL_NETWORKS}
@@ -137,6 +140,49 @@ def test_resuming_from_one_file_repeats(agent, copy, folder):
     assert_same_samples(copy.transitions(), twin.transitions())
     first, second, before = (each.linear_policy().action_weights for each in (copy, twin, agent))
     assert np.array_equal(first, second) and not np.array_equal(first, before)
+
+
+def test_with_two_cores_it_plans_while_it_trains_and_still_repeats(folder, agent, monkeypatch):
+    both_begun = Barrier(2, timeout=60)
+
+    def meeting(step):
+        return lambda *arguments: (both_begun.wait(), step(*arguments))[1]
+
+    monkeypatch.setattr(fitting, "fit_model", meeting(fitting.fit_model))
+    monkeypatch.setattr(fitting, "fit_policy", meeting(fitting.fit_policy))
+    monkeypatch.setattr(update, "fit_policy", None)
+    options = {"cores": 2, "tensorboard_log": None}
+    first, second = (
+        PrototypeLSPI.load(folder / "agent", balance(), **options).learn(100) for _ in range(2)
+    )
+    assert np.array_equal(*(each._learner.state.fit.policy.weights for each in (first, second)))
+    assert run_episodes(first, balance(), range(10)).returns.mean() > 35
+    old, new = (each._learner.state.fit.model.ensemble.dynamics.skip for each in (agent, first))
+    assert not np.array_equal(old, new)
+
+
+def test_a_gpu_is_used_only_if_asked_for_and_is_not_saved(agent, folder, tmp_path, monkeypatch):
+    """A CPU device stands in for the GPU, so this tests the routing alone."""
+    import jax
+
+    from protorefine.models.network import device
+
+    asked, stand_in = [], device.one_core("training")
+    monkeypatch.setattr(jax, "devices", lambda kind: asked.append(kind) or [stand_in])
+    with monkeypatch.context() as on_gpu:
+        on_gpu.setattr(device, "one_core", None)
+        options = {"device": "cuda", "tensorboard_log": None}
+        PrototypeLSPI.load(folder / "agent", balance(), **options).learn(1).save(tmp_path / "gpu")
+    assert set(asked) == {"cuda"} and len(asked) > 3
+    asked.clear()
+    PrototypeLSPI.load(tmp_path / "gpu", balance()).learn(1)
+    assert not asked
+
+
+def test_a_gpu_that_is_missing_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr("jax.devices", mock.Mock(side_effect=RuntimeError("Unknown backend")))
+    with pytest.raises(ValueError, match="needs a JAX that sees a GPU"):
+        PrototypeLSPI(balance(), device="gpu")
 
 
 def test_with_a_cache_of_another_version_the_networks_are_trained_again(agent, folder, tmp_path):

@@ -59,8 +59,43 @@ def test_the_networks_leave_the_users_jax_alone_and_refuse_a_fork_that_would_han
     assert done.stdout.split() == ["trains", "spawn", "True", "False"], done.stderr
 
 
+COMPILING = """
+import sys, jax, numpy as np
+from protorefine.experiments.compare.stopwatch import compiling_afresh
+from protorefine.models.network.device import computing
+
+hits = []
+jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith("cache_hits")))
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+def compile_and_count():
+    hits.clear()
+    jax.clear_caches()
+    with computing("training"):
+        jax.jit(lambda x: x + 1)(np.ones(2))
+    print(sum(hits))
+
+compile_and_count()
+compile_and_count()
+with compiling_afresh():
+    compile_and_count()
+compile_and_count()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME moves the folder.")
+def test_compiled_code_is_kept_on_disk_but_never_spares_a_comparison(tmp_path):
+    variables = {name: value for name, value in os.environ.items() if "COMPILATION" not in name}
+    variables["XDG_CACHE_HOME"] = str(tmp_path)
+    done = subprocess.run(
+        [sys.executable, "-c", COMPILING], env=variables, capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["0", "1", "0", "1"], done.stderr
+    assert (tmp_path / "protorefine").stat().st_mode & 0o777 == 0o700
+
+
 def test_without_jax_the_kernel_model_stays(monkeypatch):
-    monkeypatch.setitem(sys.modules, "jax", None)
+    monkeypatch.setitem(sys.modules, "optax", None)  # SciPy would trip over a "jax" of None.
     env = gym.wrappers.TransformAction(gym.make("Pendulum-v1"), lambda a: a[:1], Box(-1, 1, (6,)))
     assert PrototypeLSPI(env, seed=0, n_prototypes=2).learn(20).model_kind == "kernel"
     agent = PrototypeLSPI(env, model="network")

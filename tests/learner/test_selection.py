@@ -83,6 +83,12 @@ def test_networks_are_tested_only_with_twice_the_samples_and_enough_new_ones(cou
     assert selected(earlier, task(count), in_use=0.9, n_new=n_new) == earlier
 
 
+@pytest.mark.parametrize(("error", "kind"), [(0.4, "counts"), (0.49, "kernel"), (0.51, "kernel")])
+def test_counts_too_must_clearly_beat_the_kernel_model(error, kind):
+    recurring = task(400, 2, distinct=20)
+    assert selected(Selection("kernel"), recurring, kernel=0.5, counts=error).kind == kind
+
+
 def test_the_selection_never_goes_back_to_counts():
     recurring = task(4000, 2, distinct=20)
     counts = selected(Selection(), task(400, 2, distinct=20), kernel=0.5, counts=0.0)

@@ -25,7 +25,7 @@ from protorefine.experiments.compare.jobs import OURS, RANDOM, Job, Result
 from protorefine.experiments.compare.scoring import Scorer
 from protorefine.experiments.compare.stopwatch import (
     Stopwatch,
-    forget_jax_compilations,
+    compiling_afresh,
     older_objects_frozen,
 )
 from protorefine.models.network.availability import jax_installed
@@ -79,13 +79,12 @@ def _train_and_score(job: Job, result: Result) -> None:
             _record(result, steps, stopwatch.seconds, score, recent)
             return not _ends_early(job, result)
 
-    forget_jax_compilations()
     # Again, since the limit holds only for the libraries loaded when it is set.
     with threadpool_limits(1), closing(Scorer(job.task)) as scorer, older_objects_frozen():
         if job.study is not None:
             result.yardstick = yardstick(job, scorer)
         stopwatch = Stopwatch()
-        with stopwatch.skipping_numba(), closing(build()) as agent:
+        with compiling_afresh(), stopwatch.skipping_numba(), closing(build()) as agent:
             agent.train(job.study.checks if job.study else checkpoints(job.steps), reached)
             afresh = job.task.final_episodes > 0
             result.final_returns = scorer.final(agent.policy) if afresh else result.returns[-1:]

@@ -21,10 +21,25 @@ def older_objects_frozen() -> Iterator[None]:
         gc.unfreeze()
 
 
-def forget_jax_compilations() -> None:
-    """Make the next run compile for itself, as it would in a user's own process."""
-    if jax := sys.modules.get("jax"):
-        jax.clear_caches()
+@contextmanager
+def compiling_afresh() -> Iterator[None]:
+    """Make a run compile for itself, as a user's first would, with no help from any cache."""
+    if not (jax := sys.modules.get("jax")):
+        yield
+        return
+    from jax.experimental.compilation_cache.compilation_cache import reset_cache
+
+    def use_disk(enabled: bool) -> None:
+        jax.config.update("jax_enable_compilation_cache", enabled)
+        reset_cache()  # JAX reads that switch only once after each reset.
+
+    usual = jax.config.jax_enable_compilation_cache
+    jax.clear_caches()
+    use_disk(False)
+    try:
+        yield
+    finally:
+        use_disk(usual)
 
 
 class Stopwatch:

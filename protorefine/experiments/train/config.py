@@ -14,7 +14,7 @@ from protorefine.experiments.user_code import find_baseline
 from protorefine.settings import Settings, unknown_setting
 
 SETTING_KEYS = tuple(setting.name for setting in fields(Settings))
-AGENT_KEYS = (*SETTING_KEYS, "use_masks", "max_deviation", "exploration")
+AGENT_KEYS = (*SETTING_KEYS, "use_masks", "max_deviation", "exploration", "device", "cores")
 EXPECTED = {
     "baseline": "a controller's name, such as plant:rule",
     "env": "a Gymnasium id",

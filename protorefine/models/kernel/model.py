@@ -125,11 +125,9 @@ class KernelModel(WorldModel):
     def noise(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
         if self._heteroscedastic or self._sizes.mean() < self.config.backup_noise_above:
             return None
-        rows = rng.integers(len(self.residuals), size=len(states))
-        if not self._same_noise_everywhere:
-            rows = self.support.nearby(states)
-            rows = rng.permuted(rows, axis=1)[:, 0]
-        return self._state_residuals[rows]
+        if self._same_noise_everywhere:
+            return rng.choice(self._state_residuals, len(states))
+        return self._state_residuals[rng.permuted(self.support.nearby(states), axis=1)[:, 0]]
 
     @cached_property
     def _state_residuals(self) -> np.ndarray:

@@ -1,8 +1,23 @@
 """Whether networks can be trained in this process. Acting with them needs only NumPy."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 
 from protorefine import forks
+
+asked_device = ContextVar("asked_device", default="cpu")
+
+
+@contextmanager
+def asking_for(device: str) -> Iterator[None]:
+    """Any networks that this thread trains or plans in meanwhile use that kind of device."""
+    token = asked_device.set(device)
+    try:
+        yield
+    finally:
+        asked_device.reset(token)
 
 
 def jax_installed() -> bool:
@@ -27,3 +42,14 @@ def require_jax() -> None:
             "JAX would hang. Start processes with spawn, as in "
             "multiprocessing.get_context('spawn'), or use model='kernel'."
         )
+
+
+def require_device(device: str) -> None:
+    if device != "cpu":
+        require_jax()
+        try:
+            import_module("jax").devices(device)
+        except RuntimeError as error:
+            raise ValueError(
+                f"device={device!r} needs a JAX that sees a GPU, such as jax[cuda12]: {error}"
+            ) from error

@@ -87,7 +87,8 @@ class Ensemble(NamedTuple):
     terminal_rewards: Any  # (2,) the least and the most that a terminal step has paid
 
     def mean_step(self, states: Any, encodings: Any) -> Step:
-        outputs = self.dynamics(np.hstack([states, encodings])).mean(axis=0)
+        inputs = states.__array_namespace__().concat([states, encodings], axis=1)
+        outputs = self.dynamics(inputs).mean(axis=0)
         return self._step(states, encodings, outputs[:, : len(self.noise)])
 
     def sample(self, states: Any, encodings: Any, noise: tuple[Any, Any, Any]) -> Step:

@@ -5,7 +5,6 @@ Each fit goes on from the weights of the last. All randomness comes from the age
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -19,14 +18,17 @@ from protorefine.data.paths import following
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.actions import Actions, sampled_limits
 from protorefine.models.kernel.regression import Ridge
-from protorefine.models.network.device import one_core
+from protorefine.models.network.device import computing
 from protorefine.models.network.model import LOG_ODDS, Ensemble, NetworkModel, Networks, Thresholds
+from protorefine.models.network.subspace import active_subspace
 from protorefine.models.normaliser import Batch, Normaliser, is_binary
 from protorefine.models.support import Support
 
 _CHUNK = 50  # Steps in one compiled call. Ctrl-C is heard between calls.
 _MAX_DRIFT = 3.0  # In usual changes. An untrained member would lead itself far from any sample.
 _MAX_CORRECTED = 20_000  # The latest samples, on which the reward's second member is fitted.
+_NOISE_PATHS = 400  # The noise is measured along this many paths,
+_LEAST_ERROR, _MAX_RESIDUAL = 0.1, 6.0  # with predicted errors and residuals kept within these.
 _SUPPORT = 4000  # Samples that are kept to tell where the data lies.
 
 
@@ -57,8 +59,9 @@ def fit_network_model(
     units = np.where(binary | (scale[:-1] < 1e-6), 1, scale[:-1])
 
     targets = np.where(binary, 2 * data.next_states > low + high, (changes - mean[:-1]) / units)
-    paths = inputs, targets, following(samples)
-    dynamics = _fit_dynamics(*paths, binary, units, start and start.dynamics, config, rng)
+    ahead, before = following(samples), start and start.dynamics
+    dynamics = _fit_dynamics(inputs, targets, ahead, binary, units, before, config, rng)
+    paths = _paths(ahead, (_NOISE_PATHS,), config.noise_steps, rng)
     steps = np.hstack([inputs, changes / units])[usual_rows]
     normalised = (rewards - mean[-1]) / (scale[-1] or 1)
     reward = _fit_reward(steps, normalised, start and _first(start.reward), config, rng)
@@ -76,34 +79,48 @@ def fit_network_model(
         mean,
         scale,
         units,
-        *_noise_levels(dynamics, inputs[kept[:1000]], binary, config.min_noise),
+        *_noise_levels(dynamics, inputs[paths], targets[paths], binary),
         config.uncertainty,
         np.column_stack([[low, high], reward_range]),
         np.array([last.min(), last.max()]),
     )
     if terminated.any():
-        before = start and start.termination
-        termination = _fit_termination(ensemble, data, before, config, rng)
+        termination = _fit_termination(ensemble, data, start and start.termination, config, rng)
         ensemble = ensemble._replace(termination=termination)
     ensemble = ensemble._replace(reward=_with_rare_costs(ensemble, data.take(~terminated), rng))
-    metric = np.eye(len(normaliser.mean))
+    metric = active_subspace(ensemble, data.take(kept), config.max_rank, rng)
     support = Support(layout, metric, data.states[kept], samples.actions[kept], samples.masks[kept])
     return NetworkModel(layout, normaliser, support, limits, ensemble)
 
 
 def _noise_levels(
-    dynamics: Networks, inputs: np.ndarray, binary: np.ndarray, least: float
+    dynamics: Networks, inputs: np.ndarray, targets: np.ndarray, binary: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """Each output's noise in units of its predicted error, and the usual predicted error.
 
-    A predicted error is a mean absolute error. Where the members agree, all of it is the
-    environment's noise.
+    A model errs the same way for several steps, so its errors add up faster than independent ones.
+    Imagined noise is independent, so it gets the residuals' long-run deviation, from their sums
+    along (steps, paths, ·) of samples. Of an environment's own noise, that is just its deviation.
     """
-    means, errors = np.split(dynamics(inputs).astype(float), 2, axis=2)
-    disagreement = np.abs(means - means.mean(axis=0)).mean(axis=(0, 1))
-    epistemic = 4 * disagreement / np.maximum(errors.mean(axis=(0, 1)), 1e-6)
-    noise = np.sqrt(np.pi / 2 * np.clip(1 - epistemic**2, least**2, 1))
+    outputs = dynamics(np.concatenate(inputs)).mean(axis=0).astype(float)
+    means, errors = np.split(outputs.reshape(*inputs.shape[:2], -1), 2, axis=2)
+    least = _LEAST_ERROR * np.abs(errors).mean(axis=(0, 1)) + 1e-9
+    residuals = ((targets - means) / np.maximum(errors, least)).clip(-_MAX_RESIDUAL, _MAX_RESIDUAL)
+    noise = residuals.sum(axis=0).std(axis=0) / len(residuals) ** 0.5
     return noise, float(np.sqrt(((errors * ~binary) ** 2).mean(axis=2)).mean()) or 1.0
+
+
+def _paths(
+    ahead: np.ndarray, shape: tuple[int, ...], length: int, rng: np.random.Generator
+) -> np.ndarray:
+    """(length, *shape) consecutive rows. `ahead` has the row that follows each, or -1."""
+    rows = rng.integers(len(ahead), size=(max(length, 1), *shape))
+    # A quarter come from the latest fifth, which is where the policy now goes.
+    rows[..., ::4] = len(ahead) - 1 - rows[..., ::4] // 5
+    for step in range(1, length):  # A path that has ended starts again elsewhere.
+        later = ahead[rows[step - 1]]
+        rows[step] = np.where(later < 0, rows[step], later)
+    return rows
 
 
 def _fit_dynamics(
@@ -116,18 +133,13 @@ def _fit_dynamics(
     config: Network,
     rng: np.random.Generator,
 ) -> Networks:
-    """On short paths of samples. `ahead` has the row that follows each, or -1."""
-    inputs, targets, count = inputs.astype(np.float32), targets.astype(np.float32), len(inputs)
+    """On short paths of samples."""
+    inputs, targets = inputs.astype(np.float32), targets.astype(np.float32)
     constants = np.tile(binary, (_CHUNK, 1)), np.tile(units.astype(np.float32), (_CHUNK, 1))
-    length, training = max(config.multi_step, 1), config.dynamics
+    training = config.dynamics.grown(len(inputs))
 
     def batches() -> tuple[np.ndarray, ...]:
-        rows = rng.integers(count, size=(_CHUNK, length, training.batch))
-        # A quarter come from the latest fifth, which is where the policy now goes.
-        rows[..., ::4] = count - 1 - rows[..., ::4] // 5
-        for step in range(1, length):  # A path that has ended starts again elsewhere.
-            later = ahead[rows[:, step - 1]]
-            rows[:, step] = np.where(later < 0, rows[:, step], later)
+        rows = _paths(ahead, (_CHUNK, training.batch), config.multi_step, rng).swapaxes(0, 1)
         return inputs[rows], targets[rows], ahead[rows, None] >= 0, *constants
 
     sizes = [inputs.shape[1], *training.hidden, 2 * len(binary)]
@@ -179,7 +191,8 @@ def _fit_reward(
     rng: np.random.Generator,
 ) -> Networks:
     """It reads the change of state too, so a plan is never paid for progress it did not make."""
-    steps, targets, training = steps.astype(np.float32), targets.astype(np.float32), config.reward
+    steps, targets = steps.astype(np.float32), targets.astype(np.float32)
+    training = config.reward.grown(len(steps))
 
     def batches() -> tuple[np.ndarray, ...]:
         rows = rng.integers(len(steps), size=(_CHUNK, training.batch))
@@ -237,11 +250,7 @@ def _fit_termination(
     It is trained on imagined next states, which are all that a rollout has. Without their noise,
     plans would steer by differences that the model cannot really predict.
     """
-    terminated, training = data.terminated, config.termination
-    growth = np.clip(len(terminated), *config.termination_growth) / config.termination_growth[0]
-    training = replace(
-        training, steps=int(growth * training.steps), rate=training.rate / growth**0.5
-    )
+    terminated, training = data.terminated, config.termination.grown(len(data.terminated))
     noise = ensemble.draw_noise(len(terminated), rng)
     imagined = ensemble.sample(data.states, data.encodings, noise).next_states
     steps = np.hstack([imagined, data.encodings, (imagined - data.states) / ensemble.change_units])
@@ -289,7 +298,7 @@ def _trained(
     chunks = -(-training.steps // _CHUNK)
     progress = np.linspace(0, 1, chunks * _CHUNK, dtype=np.float32)
     rates = training.rate * np.minimum(10 * progress, 1.02 - progress)
-    with jax.default_device(one_core()):
+    with computing("training"):
         state = networks, optax.adamw(1.0).init(networks)
         for chunk in rates.reshape(-1, _CHUNK):
             state = _descend(loss, constants, training.weight_decay, state, chunk, batches())

@@ -42,6 +42,38 @@ def test_drift_is_bounded_and_spares_binary_variables_and_actions(binary, moved)
     assert np.array_equal(given[1], [[[moved, 0]], [[-moved, 0]]])
 
 
+@pytest.mark.parametrize("kept", [0.0, 0.8])
+def test_imagined_noise_adds_up_as_the_residuals_do(kept):
+    """The residuals are an autoregression of deviation 2, with a bias that is no noise."""
+    rng, steps, residuals = np.random.default_rng(0), 12, np.zeros((12, 4000, 1))
+    residuals[0] = rng.normal(0, 2, (4000, 1))
+    for step in range(1, steps):
+        residuals[step] = rng.normal(kept * residuals[step - 1], 2 * np.sqrt(1 - kept**2))
+
+    def networks(inputs):  # one member predicts no change, with an error of 2
+        return np.tile([0.0, 2.0], (1, len(inputs), 1))
+
+    noise, usual = training._noise_levels(networks, residuals, residuals + 1, np.zeros(1, bool))
+    lags = np.abs(np.subtract.outer(range(steps), range(steps)))
+    assert noise[0] == pytest.approx(np.sqrt((kept**lags).sum() / steps), rel=0.04)
+    assert usual == pytest.approx(2)
+
+
+def test_a_wide_state_is_read_along_what_lasts_and_what_is_paid():
+    """Of 30 values, the first is a position, the second a price that is new at each step."""
+    rng, never, masks = np.random.default_rng(0), np.zeros(3000, bool), np.zeros((2, 3000, 0), bool)
+    (before, after), pushes = rng.normal(size=(2, 3000, 30)), rng.uniform(-1, 1, (3000, 1))
+    after[:, 0] = 0.9 * before[:, 0] + 0.5 * pushes[:, 0]
+    samples = Samples(
+        before, pushes, before[:, 1] * pushes[:, 0], after, never, never, never, *masks
+    )
+    layout = Layout(np.full(30, -np.inf), np.full(30, np.inf), np.zeros(30, bool), False, 0, 1)
+    config = Config.from_mapping(SMALL_NETWORKS | {"network.max_rank": 4}).network
+    metric = training.fit_network_model(layout, samples, None, config, rng).metric
+    kept = np.linalg.norm(np.linalg.qr(metric)[0], axis=1)
+    assert metric.shape == (30, 4) and kept[:2].min() > 0.9
+
+
 def test_noise_that_a_controller_answers_is_not_taken_for_its_effect():
     rng, states, pushes = np.random.default_rng(0), np.zeros((5001, 1)), np.zeros((5000, 1))
     for step in range(5000):
