@@ -82,6 +82,7 @@ class Planner:
     # A termination costs this many times the alive bonus over 1 - γ. Otherwise falling forward pays
     # more than a careful step, and a walker never takes one.
     termination_penalty: float = 0.0
+    penalty_share: float = 1.5  # It is at most this times what an episode earns beyond that bonus.
 
     gradients: Gradients = Gradients()
 
@@ -388,6 +389,7 @@ class Goals:
     gap_length: float = 4.0  # Of the gap between the goals in the metric, as values depend on it.
     # With the kernel model, many short rollouts reach more pairs of a state and a goal.
     gradients: Gradients = Gradients(horizon=16, trace_decay=0.9, rollouts=(64, 128))
+    persist_from: int = 10**6  # Layers that were kept would hold on to a long way round.
     nudge: float = 0.3  # A goal's reward is a step, which only a wide finite difference sees.
     # A goal never changes, so a small error in holding it would count for the whole horizon. Plans
     # end a step as if its reward lasted for ever, with the first probability plus up to the second.

@@ -19,8 +19,9 @@ from protorefine.maths.linear.least_squares import regress
 from protorefine.models.actions import best_allowed
 from protorefine.models.discretised import Discretised
 from protorefine.models.goals.model import GoalModel
-from protorefine.models.pessimism import Objective, Simulator
+from protorefine.models.pessimism import Objective, Simulator, termination_penalty
 from protorefine.models.world_model import WorldModel
+from protorefine.settings import Settings
 
 _FEATURES_PER_PROTOTYPE, _MAX_FEATURES = 24, 2048  # The setting `n_prototypes` is sized for counts.
 _MIN_STATES, _STATES_PER_FEATURE = 600, 10  # The states on which features are built and fitted.
@@ -38,12 +39,13 @@ def plan_in_model(
     planner, informed = adapted(model, samples, config), not samples.uninformative(model.layout)
     failures = model.terminations_are_failures and not samples.finite_horizon
     horizons = planner.termination_penalty if failures else 0.0
-    simulator = Simulator(model, Objective.of(samples, config.gamma, horizons))
+    penalty = termination_penalty(samples, config.gamma, horizons, planner.penalty_share)
+    simulator = Simulator(model, Objective.of(samples, config.gamma, penalty))
     starts = Starts(model, samples, planner, rng)
 
     # Start from the previous critic and actor, or from value iteration's if those are better.
     outputs = _initial_outputs(simulator, samples, previous, planner)
-    kept = previous if _persists(previous, model, samples, config) else None
+    kept = previous if _persists(previous, model, len(samples), config.settings, planner) else None
     # Under a mode that ignores its amount, value iteration leaves noise that no gradient removes.
     iterable = model.metric.shape[1] <= planner.value_iteration_dims and not model.actions.scores
     if informed and iterable:
@@ -115,34 +117,37 @@ def with_fitted_critic(
 
 
 def _persists(
-    previous: LinearPolicy | None, model: WorldModel, samples: Samples, config: Config
+    previous: LinearPolicy | None,
+    model: WorldModel,
+    count: int,
+    settings: Settings,
+    config: Planner,
 ) -> bool:
     """Whether the previous prototypes are kept. With few samples, or once the model has found a
     new direction that matters, they are drawn afresh."""
     if previous is None or not isinstance(previous.basis, Features) or not previous.prototypes:
         return False
     # A policy that imitates a log has layers of prototypes, whichever basis was asked for.
-    basis = config.settings.basis
+    basis = settings.basis
     if basis == "fourier" or (basis == "rbf" and len(previous.basis.layers) > 1):
         return False
-    enough = len(samples) >= config.planner(model.kind).persist_from * len(previous.weights)
+    enough = count >= config.persist_from * len(previous.weights)
     return enough and previous.basis.metric.shape[1] >= model.metric.shape[1]
 
 
 def adapted(model: WorldModel, samples: Samples, config: Config) -> Planner:
     """The planner's numbers for this model, this many samples, and actions of this strength."""
     planner, share = config.planner(model.kind), 1.0
+    variance, goals = planner.variance(len(samples)), config.goals
     if model.actions.scores and model.kind == "kernel":
         planner = replace(planner, **vars(config.modes))
-    variance = planner.variance(len(samples))
     decay = planner.trace_decay * variance**planner.trace_annealing
-    of_goals = isinstance(model, GoalModel) and model.kind == "kernel"
-    gradients = config.goals.gradients if of_goals else planner.gradients
-    own = vars(gradients) if gives_gradients(model) else {"trace_decay": decay}
-    planner = replace(planner, **own)
     if isinstance(model, GoalModel):  # Each goal has few samples, however many there are in all.
-        nudge, variance = config.goals.nudge, 1.0
-        planner = replace(planner, state_nudge=nudge, action_nudge=nudge)
+        planner, variance = replace(planner, state_nudge=goals.nudge, action_nudge=goals.nudge), 1.0
+        if model.kind == "kernel":
+            planner = replace(planner, gradients=goals.gradients, persist_from=goals.persist_from)
+    own = vars(planner.gradients) if gives_gradients(model) else {"trace_decay": decay}
+    planner = replace(planner, **own)
     if model.actions.continuous and (most := planner.max_action_effect):
         effect = _action_effect(model, samples[:: 1 + len(samples) // 200], planner)
         share = most / effect if effect > most else 1.0

@@ -9,6 +9,23 @@ from protorefine.data.samples import Samples
 from protorefine.models.world_model import Step, WorldModel
 
 _MAX_UNCERTAINTY = 0.2
+_RECENT_PARTS, _FEWEST_RECENT = 8, 2000  # Recent samples are the latest eighth, or this many.
+
+
+def termination_penalty(samples: Samples, gamma: float, horizons: float, share: float) -> float:
+    """That many horizons of the pay for merely surviving, but no more than moving is worth.
+
+    A penalty above what an episode earns beyond that pay would make standing still the best plan.
+    So it is at most `share` times those earnings in recent episodes, and grows as a gait improves.
+    """
+    # First steps show that pay, as they come before any progress that could be paid for.
+    first = samples.rewards[samples.starts & ~samples.terminated]
+    survival = np.quantile(first, 0.1) if len(first) else 0.0
+    recent = samples[-max(len(samples) // _RECENT_PARTS, _FEWEST_RECENT) :]
+    earned = (recent.rewards - survival).sum() / max(
+        (recent.terminated | recent.truncated).sum(), 1
+    )
+    return float(max(min(horizons * survival * gamma / (1 - gamma), share * earned), 0))
 
 
 class Objective(NamedTuple):
@@ -22,13 +39,9 @@ class Objective(NamedTuple):
     termination_penalty: float = 0.0
 
     @classmethod
-    def of(cls, samples: Samples, gamma: float, penalty_horizons: float = 0.0) -> Self:
-        """A termination is charged that many horizons of the pay for merely surviving."""
+    def of(cls, samples: Samples, gamma: float, penalty: float = 0.0) -> Self:
         continuing, rewards = ~samples.terminated, samples.rewards
-        # First steps show that pay, as they come before any progress that could be paid for.
         first = rewards[samples.starts & continuing]
-        survival = np.quantile(first, 0.1) if len(first) and penalty_horizons else 0.0
-        penalty = float(penalty_horizons * max(survival, 0) * gamma / (1 - gamma))
         last, lasting = rewards[~continuing] - penalty, rewards[continuing] / (1 - gamma)
         sums = np.append(lasting, 0 * last)
         low, high = sums.min() + last.min(initial=0), sums.max() + last.max(initial=0)

@@ -54,6 +54,7 @@ def conveyor():
     places, actions = rng.uniform(0, 1, (500, 1)), rng.integers(2, size=500)
     log = places, actions, 1 - actions / 2, places + 0.1, places[:, 0] > 0.9
     penalty = {"kernel.planner.termination_penalty": 16.0, "model": "kernel"}
+    penalty["kernel.planner.penalty_share"] = 100.0
     agent = fitted((LINE, Discrete(3)), *log, **penalty)
     assert agent._learner.state.fit.plan.objective.termination_penalty > 50
     return agent

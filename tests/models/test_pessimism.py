@@ -1,10 +1,10 @@
-"""The pessimistic value, which a plan is paid when it leaves the samples."""
+"""What a plan is paid when it leaves the samples, and charged when an episode ends."""
 
 import numpy as np
 import pytest
 
 from protorefine.data.samples import Samples
-from protorefine.models.pessimism import Objective
+from protorefine.models.pessimism import Objective, termination_penalty
 
 
 def episode(rewards, ends=False, starts=True):
@@ -28,3 +28,17 @@ def episode(rewards, ends=False, starts=True):
 )
 def test_it_is_the_worst_of_a_termination_the_usual_reward_and_the_first(samples, value):
     assert Objective.of(samples, 0.9).pessimistic == pytest.approx(value)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "penalty"),
+    [
+        ([1] * 50, 0),  # standing still
+        ([1] + [3] * 10, 1.5 * 20),  # a lunge
+        ([1] + [3] * 100, 8 * 9),  # a gait
+        ([1] + [3] * 3000 + [1] * 2000, 0),  # a gait that has given way to standing
+        ([-1] + [3] * 100, 0),  # surviving is not paid
+    ],
+)
+def test_a_termination_costs_no_more_than_moving_has_lately_earned(rewards, penalty):
+    assert termination_penalty(episode(rewards, True), 0.9, 8, 1.5) == pytest.approx(penalty)

@@ -27,8 +27,7 @@ from protorefine.models.support import Support
 _CHUNK = 50  # Steps in one compiled call. Ctrl-C is heard between calls.
 _MAX_DRIFT = 3.0  # In usual changes. An untrained member would lead itself far from any sample.
 _MAX_CORRECTED = 20_000  # The latest samples, on which the reward's second member is fitted.
-_NOISE_PATHS = 400  # The noise is measured along this many paths,
-_LEAST_ERROR, _MAX_RESIDUAL = 0.1, 6.0  # with predicted errors and residuals kept within these.
+_NOISE_PATHS = 400  # The noise is measured along this many paths.
 _SUPPORT = 4000  # Samples that are kept to tell where the data lies.
 
 
@@ -104,9 +103,9 @@ def _noise_levels(
     """
     outputs = dynamics(np.concatenate(inputs)).mean(axis=0).astype(float)
     means, errors = np.split(outputs.reshape(*inputs.shape[:2], -1), 2, axis=2)
-    least = _LEAST_ERROR * np.abs(errors).mean(axis=(0, 1)) + 1e-9
-    residuals = ((targets - means) / np.maximum(errors, least)).clip(-_MAX_RESIDUAL, _MAX_RESIDUAL)
-    noise = residuals.sum(axis=0).std(axis=0) / len(residuals) ** 0.5
+    sums, expected = (targets - means).sum(axis=0), np.linalg.norm(errors, axis=0).mean(axis=0)
+    # Both are mean absolute errors, and a normal's deviation is √(π/2) times its own.
+    noise = np.sqrt(np.pi / 2) * np.abs(sums - sums.mean(axis=0)).mean(axis=0) / (expected + 1e-9)
     return noise, float(np.sqrt(((errors * ~binary) ** 2).mean(axis=2)).mean()) or 1.0
 
 

@@ -50,13 +50,15 @@ def test_imagined_noise_adds_up_as_the_residuals_do(kept):
     for step in range(1, steps):
         residuals[step] = rng.normal(kept * residuals[step - 1], 2 * np.sqrt(1 - kept**2))
 
-    def networks(inputs):  # one member predicts no change, with an error of 2
-        return np.tile([0.0, 2.0], (1, len(inputs), 1))
+    error = 2 * np.sqrt(2 / np.pi)
+
+    def networks(inputs):  # one member predicts no change, and their mean absolute error
+        return np.tile([0.0, error], (1, len(inputs), 1))
 
     noise, usual = training._noise_levels(networks, residuals, residuals + 1, np.zeros(1, bool))
     lags = np.abs(np.subtract.outer(range(steps), range(steps)))
-    assert noise[0] == pytest.approx(np.sqrt((kept**lags).sum() / steps), rel=0.04)
-    assert usual == pytest.approx(2)
+    assert error * noise[0] == pytest.approx(2 * np.sqrt((kept**lags).sum() / steps), rel=0.04)
+    assert usual == pytest.approx(error)
 
 
 def test_a_wide_state_is_read_along_what_lasts_and_what_is_paid():
