@@ -2,8 +2,8 @@
 
 import functools
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import replace
+from threading import Event
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from protorefine.models.goals.model import GoalModel
 from protorefine.models.goals.relabelling import GoalTask
 from protorefine.models.goals.reward import FittedGoal
 from protorefine.models.kernel.fit import fit_kernel_model
-from protorefine.models.network.availability import require_jax
+from protorefine.models.network.availability import abandoned, asked_device, holding, require_jax
 from protorefine.models.network.model import NetworkModel
 from protorefine.models.pessimism import Simulator
 from protorefine.models.world_model import Model, WorldModel
@@ -54,7 +54,8 @@ def fit_model(
         from protorefine.models.network.training import fit_network_model  # JAX is slow to import.
 
         assert before is None or isinstance(before, NetworkModel)
-        model = fit_network_model(layout, own, before, config.network, rng)
+        with holding(asked_device, config.hardware.device):
+            model = fit_network_model(layout, own, before, config.network, rng)
     if task:
         examples = rng.choice(samples.next_observations[:, task.desired], len(model.support.states))
         model = GoalModel.of(model, FittedGoal.fit(task, samples, rng), examples, config)
@@ -74,13 +75,14 @@ def fit_policy(
     start, goal = previous.policy if previous else None, None
     if isinstance(model, CountModel):
         plan, metrics = plan_on_counts(model, samples, start, config, rng)
-    elif isinstance(model, GoalModel) and task:
-        imagined, goal = replace(model, planned_for=task), model.goal
-        relabelled = task.relabelled(samples, config.goals, rng)
-        plan, metrics = plan_in_model(imagined, relabelled, start, config, rng)
     else:
         assert isinstance(model, WorldModel)
-        plan, metrics = plan_in_model(model, samples, start, config, rng)
+        imagined = model
+        if isinstance(model, GoalModel) and task:
+            imagined, goal = replace(model, planned_for=task), model.goal
+            samples = task.relabelled(samples, config.goals, rng)
+        with holding(asked_device, config.hardware.device):
+            plan, metrics = plan_in_model(imagined, samples, start, config, rng)
     _require_finite("its weights", plan.policy.weights)
     return Fit(model.kind, plan, model, goal, config), metrics
 
@@ -89,13 +91,20 @@ def fit_side_by_side(
     layout: Layout, samples: Samples, previous: Fit, config: Config, rng: np.random.Generator
 ) -> tuple[Fit, PlanMetrics]:
     """Train the networks in a second thread, while this one plans in the previous networks."""
-    own = np.random.default_rng(rng.integers(2**63))
-    train = functools.partial(fit_model, previous.kind, layout, samples, previous, None, config)
+    own, ended = np.random.default_rng(rng.integers(2**63)), Event()
     earlier = previous.model  # If it must first be estimated, one thread should do that.
+
+    def train() -> Model:
+        with holding(abandoned, ended):
+            return fit_model(previous.kind, layout, samples, previous, None, config, own)
+
     with ThreadPoolExecutor(1) as second:
-        trained = second.submit(copy_context().run, train, own)
-        fit, metrics = fit_policy(earlier, samples, previous, None, config, rng)
-    return replace(fit, source=trained.result()), metrics
+        try:
+            trained = second.submit(train)
+            fit, metrics = fit_policy(earlier, samples, previous, None, config, rng)
+            return replace(fit, source=trained.result()), metrics
+        finally:
+            ended.set()  # After an error or Ctrl-C, the training stops at its next chunk.
 
 
 def with_better_policy(fit: Fit, earlier: Fit, samples: Samples, rng: np.random.Generator) -> Fit:

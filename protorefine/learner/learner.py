@@ -34,7 +34,6 @@ from protorefine.learner.training_data import prepared
 from protorefine.learner.update import State, next_memory, update
 from protorefine.models.actions import Actions, best_allowed, snapped
 from protorefine.models.goals.relabelling import GoalTask
-from protorefine.models.network.availability import asking_for
 
 _NUMERICAL_ERRORS = FloatingPointError, np.linalg.LinAlgError
 
@@ -273,15 +272,14 @@ class Learner:
             task = None  # Counts do not generalise to other goals.
         if config.settings.memory not in ("auto", 0) or self.band:
             task = None  # A window or a baseline that led toward one goal would not toward another.
-        with asking_for(config.hardware.device):
-            try:
-                if task:
-                    current = state.regimes.current(buffer) or buffer.samples
-                    since_given = buffer.since(max(self._task_from, state.regimes.followed_from))
-                    check_rewards(task, since_given or current)
-                updated, report = update(state, buffer, config, self.rng, task)
-            except UnusableReward as error:
-                (updated, report), problem = update(state, buffer, config, self.rng), error.advice()
+        try:
+            if task:
+                current = state.regimes.current(buffer) or buffer.samples
+                since_given = buffer.since(max(self._task_from, state.regimes.followed_from))
+                check_rewards(task, since_given or current)
+            updated, report = update(state, buffer, config, self.rng, task)
+        except UnusableReward as error:
+            (updated, report), problem = update(state, buffer, config, self.rng), error.advice()
 
         band = self.band and self._judged(self.band, updated, buffer, report)
         news = [problem] if problem and not self.goal_problem else []

@@ -78,9 +78,10 @@ def select_model(
             "counts" if countable else "network", layout, past, None, None, config, rng
         )
     theirs, own = (relative_errors(model, held_out, kernel) for model in (rival, kernel))
-    # A rival may win by the states or by the rewards alone, as the other soon catches up.
+    # Networks may win by the states alone, as their rewards soon catch up. Counts need the mean.
     factor = rule.network_factor if selection.kind == "network" else 1.0
-    wins = (factor * theirs + rule.error_floor < own).any()
+    gains = own - factor * theirs
+    wins = (gains.mean() if countable else gains.max()) > rule.error_floor
     return Selection(rival.kind if wins else "kernel", count, excluded)
 
 

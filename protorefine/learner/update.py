@@ -70,7 +70,8 @@ def update(
 
     # 3. Estimate the model. In it, refine the features and iterate the policy on them.
     incumbent = fit = start or _transferable(previous, selection.kind)
-    overlap = config.hardware.cores > 1 and repeats == 1 and not (task or offline)
+    logged = offline or buffer.offline[buffer.row(state.fitted_at) :].any()
+    overlap = config.hardware.cores > 1 and repeats == 1 and not (task or logged)
     for _ in range(repeats):
         if overlap and start and start.kind == "network":
             fit, metrics = fit_side_by_side(layout, samples, start, config, rng)

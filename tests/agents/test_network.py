@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from threading import Barrier
+from threading import Barrier, active_count
 from unittest import mock
 
 import gymnasium as gym
@@ -22,6 +22,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from protorefine import PrototypeLSPI, Transitions
 from protorefine.agents.runner.evaluation import run_episodes
+from protorefine.config import Config
 from protorefine.learner import fitting, update
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -159,6 +160,25 @@ def test_with_two_cores_it_plans_while_it_trains_and_still_repeats(folder, agent
     assert run_episodes(first, balance(), range(10)).returns.mean() > 35
     old, new = (each._learner.state.fit.model.ensemble.dynamics.skip for each in (agent, first))
     assert not np.array_equal(old, new)
+
+
+def test_with_two_cores_ctrl_c_stops_the_training_too(agent, folder, monkeypatch):
+    endless = Config.from_mapping(SMALL_NETWORKS | {"network.dynamics.steps": 10**7}).network
+    loaded = PrototypeLSPI.load(folder / "agent", balance(), cores=2, tensorboard_log=None)
+    loaded._learner.config, threads = (
+        replace(loaded._learner.config, network=endless),
+        active_count(),
+    )
+    monkeypatch.setattr(fitting, "fit_policy", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        loaded.learn(1)
+    assert active_count() == threads
+
+
+def test_with_two_cores_a_small_log_is_still_planned_for(agent, folder, monkeypatch):
+    monkeypatch.setattr(update, "fit_side_by_side", None)
+    loaded = PrototypeLSPI.load(folder / "agent", cores=2, tensorboard_log=None)
+    assert loaded.fit(agent.transitions()[:30]).last_fit.samples == 1330
 
 
 def test_a_gpu_is_used_only_if_asked_for_and_is_not_saved(agent, folder, tmp_path, monkeypatch):

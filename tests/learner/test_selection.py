@@ -89,6 +89,13 @@ def test_counts_too_must_clearly_beat_the_kernel_model(error, kind):
     assert selected(Selection("kernel"), recurring, kernel=0.5, counts=error).kind == kind
 
 
+def test_counts_do_not_win_by_their_rewards_alone():
+    with mock.patch.object(selection, "relative_errors") as errors:
+        errors.side_effect = np.array([[0.9, 0.0], [0.1, 0.03]])
+        found = selected(Selection("kernel"), task(400, 2, distinct=20), kernel=0.5, counts=0.5)
+    assert found.kind == "kernel"
+
+
 def test_the_selection_never_goes_back_to_counts():
     recurring = task(4000, 2, distinct=20)
     counts = selected(Selection(), task(400, 2, distinct=20), kernel=0.5, counts=0.0)

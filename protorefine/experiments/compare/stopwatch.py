@@ -1,6 +1,7 @@
 """The CPU time that a run is charged for."""
 
 import gc
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -25,6 +26,9 @@ def older_objects_frozen() -> Iterator[None]:
 def compiling_afresh() -> Iterator[None]:
     """Make a run compile for itself, as a user's first would, with no help from any cache."""
     if not (jax := sys.modules.get("jax")):
+        os.environ["JAX_ENABLE_COMPILATION_CACHE"] = (
+            "false"  # The run may yet import JAX.
+        )
         yield
         return
     from jax.experimental.compilation_cache.compilation_cache import reset_cache

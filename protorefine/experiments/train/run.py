@@ -79,6 +79,8 @@ class TrainingRun:
                 settings["max_deviation"] = np.squeeze(self.agent.max_deviation).tolist()
             if self.agent.exploration != 1:
                 settings["exploration"] = self.agent.exploration
+            if config.settings.get("cores", 1) != 1:  # A second core changes the run.
+                settings["cores"] = config.settings["cores"]
             self.config = replace(config, seed=self.agent.seed, settings=settings)
             self._open_folders()
             self._envs = envs.pop_all()

@@ -1,23 +1,26 @@
-"""Whether networks can be trained in this process. Acting with them needs only NumPy."""
+"""Whether and where networks can be trained in this process. Acting with them needs only NumPy."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
+from threading import Event
+from typing import Any
 
 from protorefine import forks
 
+# What a fit tells the networks, for its own thread alone.
 asked_device = ContextVar("asked_device", default="cpu")
+abandoned: ContextVar[Event | None] = ContextVar("abandoned", default=None)
 
 
 @contextmanager
-def asking_for(device: str) -> Iterator[None]:
-    """Any networks that this thread trains or plans in meanwhile use that kind of device."""
-    token = asked_device.set(device)
+def holding(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        asked_device.reset(token)
+        variable.reset(token)
 
 
 def jax_installed() -> bool:

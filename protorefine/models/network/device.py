@@ -35,8 +35,9 @@ def _keep_compiled_code() -> None:
     if jax.config.jax_compilation_cache_dir is None and jax.config.jax_enable_compilation_cache:
         with suppress(OSError):  # Without a folder to write to, each process compiles for itself.
             (folder := user_cache_path("protorefine")).mkdir(0o700, parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-            jax.config.update("jax_compilation_cache_dir", str(folder))
+            if os.access(folder, os.W_OK):
+                jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+                jax.config.update("jax_compilation_cache_dir", str(folder))
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from protorefine.models.normaliser import Batch
 
 _PROBES = 2000
 _THIN = 0.05  # Added to each direction's variance, so that whitening magnifies no rounding.
-_REWARD_SHARE = 0.25  # Of the effects, against the next state's 1.
+_SHARES = 1.0, 0.25, 0.25  # The weights of the next state, the reward and the termination.
 
 
 def active_subspace(
@@ -20,18 +20,18 @@ def active_subspace(
     """(D, r) a metric of at most that rank, so that a feature's cost grows only as the width does.
 
     Its axes are the leading eigenvectors of the gradients' second moments, in whitened states. The
-    gradients are those of the reward, and of the next state along a random direction.
+    gradients are those of the next state along a random direction, the reward and the continuation.
     """
     if (width := data.states.shape[1]) <= rank or not rank:
         return np.eye(width)
-    variances, axes = np.linalg.eigh(np.cov(data.states.T) + _THIN * np.eye(width))
+    variances, axes = np.linalg.eigh(np.cov(data.states.T, bias=True) + _THIN * np.eye(width))
     rows, directions = rng.integers(len(data.states), size=_PROBES), (_PROBES, width)
     given = data.states[rows], data.encodings[rows], rng.standard_normal(directions)
     with computing("training"):
-        found = jax.tree.map(np.asarray, _gradients(ensemble._replace(termination=None), *given))
+        found = jax.tree.map(np.asarray, _gradients(ensemble, *given))
     moments = np.zeros((width, width))
-    for gradients, share in zip(found, (1, _REWARD_SHARE), strict=True):
-        gradients = gradients @ axes * variances**0.5
+    for gradients, share in zip(found, _SHARES, strict=True):
+        gradients = gradients.astype(float) @ axes * variances**0.5
         sizes = np.linalg.norm(gradients, axis=1, keepdims=True)
         gradients /= sizes + np.median(sizes) + 1e-30  # A few at contacts would outweigh the rest.
         moments += share * gradients.T @ gradients / ((gradients**2).sum() or 1.0)
@@ -41,6 +41,9 @@ def active_subspace(
 
 
 @jax.jit
-def _gradients(ensemble: Ensemble, states: Any, encodings: Any, directions: Any) -> tuple[Any, Any]:
-    (_, rewards), pull = jax.vjp(lambda states: ensemble.mean_step(states, encodings)[:2], states)
-    return pull((directions, 0 * rewards))[0], pull((0 * directions, 1 + 0 * rewards))[0]
+def _gradients(ensemble: Ensemble, states: Any, encodings: Any, directions: Any) -> Any:
+    def totals(states: Any) -> Any:
+        step = ensemble.mean_step(states, encodings)
+        return (step.next_states * directions).sum(), step.rewards.sum(), step.continuation.sum()
+
+    return jax.jacrev(totals)(states)

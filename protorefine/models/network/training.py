@@ -5,6 +5,7 @@ Each fit goes on from the weights of the last. All randomness comes from the age
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +19,7 @@ from protorefine.data.paths import following
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.actions import Actions, sampled_limits
 from protorefine.models.kernel.regression import Ridge
+from protorefine.models.network.availability import abandoned
 from protorefine.models.network.device import computing
 from protorefine.models.network.model import LOG_ODDS, Ensemble, NetworkModel, Networks, Thresholds
 from protorefine.models.network.subspace import active_subspace
@@ -300,6 +302,8 @@ def _trained(
     with computing("training"):
         state = networks, optax.adamw(1.0).init(networks)
         for chunk in rates.reshape(-1, _CHUNK):
+            if (event := abandoned.get()) and event.is_set():
+                raise CancelledError
             state = _descend(loss, constants, training.weight_decay, state, chunk, batches())
             jax.block_until_ready(state)
     return jax.tree.map(np.array, state[0])

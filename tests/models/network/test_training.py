@@ -61,19 +61,18 @@ def test_imagined_noise_adds_up_as_the_residuals_do(kept):
     assert usual == pytest.approx(error)
 
 
-def test_a_wide_state_is_read_along_what_lasts_and_what_is_paid():
-    """Of 30 values, the first is a position, the second a price that is new at each step."""
+def test_a_wide_state_is_read_along_what_lasts_what_is_paid_and_what_ends_episodes():
+    """Of 30 values, the first is a position. The others, a price first, are new at each step."""
     rng, never, masks = np.random.default_rng(0), np.zeros(3000, bool), np.zeros((2, 3000, 0), bool)
     (before, after), pushes = rng.normal(size=(2, 3000, 30)), rng.uniform(-1, 1, (3000, 1))
     after[:, 0] = 0.9 * before[:, 0] + 0.5 * pushes[:, 0]
-    samples = Samples(
-        before, pushes, before[:, 1] * pushes[:, 0], after, never, never, never, *masks
-    )
+    rewards, ended = before[:, 1] * pushes[:, 0], before[:, 2] > 1.5
+    samples = Samples(before, pushes, rewards, after, ended, never, never, *masks)
     layout = Layout(np.full(30, -np.inf), np.full(30, np.inf), np.zeros(30, bool), False, 0, 1)
-    config = Config.from_mapping(SMALL_NETWORKS | {"network.max_rank": 4}).network
+    config = Config.from_mapping(SMALL_NETWORKS | {"network.max_rank": 5}).network
     metric = training.fit_network_model(layout, samples, None, config, rng).metric
     kept = np.linalg.norm(np.linalg.qr(metric)[0], axis=1)
-    assert metric.shape == (30, 4) and kept[:2].min() > 0.9
+    assert metric.shape == (30, 5) and kept[:3].min() > 0.9
 
 
 def test_noise_that_a_controller_answers_is_not_taken_for_its_effect():
