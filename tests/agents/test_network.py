@@ -165,10 +165,8 @@ def test_with_two_cores_it_plans_while_it_trains_and_still_repeats(folder, agent
 def test_with_two_cores_ctrl_c_stops_the_training_too(agent, folder, monkeypatch):
     endless = Config.from_mapping(SMALL_NETWORKS | {"network.dynamics.steps": 10**7}).network
     loaded = PrototypeLSPI.load(folder / "agent", balance(), cores=2, tensorboard_log=None)
-    loaded._learner.config, threads = (
-        replace(loaded._learner.config, network=endless),
-        active_count(),
-    )
+    loaded._learner.config = replace(loaded._learner.config, network=endless)
+    threads = active_count()
     monkeypatch.setattr(fitting, "fit_policy", mock.Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         loaded.learn(1)
