@@ -100,7 +100,8 @@ class Planner:
     greedy_step: float = 0.5  # Toward the advantages of finite actions.
     actor_step: float = 0.4  # Along the gradient, for continuous actions.
     step_decay: float = 0.8  # Both steps fall by this share over the rounds of a fit.
-    step_annealing: float = 0.0  # The actor's step anneals like the noise, to this power.
+    step_annealing: float = 0.0  # The actor's step anneals like the noise, to this power,
+    greedy_annealing: float = 0.0  # and the greedy one to this.
     actor_ridge: float = 1e-5
     state_nudge: float = 0.05  # The steps of the finite differences that give a model's gradients.
     action_nudge: float = 0.1
@@ -268,6 +269,7 @@ class Network:
         greedy_step=0.2,
         actor_step=0.18,
         step_annealing=0.6,  # Full steps along noisy gradients keep unsettling a good gait.
+        greedy_annealing=1.0,  # Advantages are then a mean over several fits' models.
         overshoot_pull=0.1,  # A fast gait holds its actions at their limits.
         action_decay=0.003,
         max_action_effect=0.0,  # A gait needs strong actions.

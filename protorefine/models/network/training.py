@@ -108,7 +108,7 @@ def _noise_levels(
     sums, expected = (targets - means).sum(axis=0), np.linalg.norm(errors, axis=0).mean(axis=0)
     # Both are mean absolute errors, and a normal's deviation is √(π/2) times its own.
     noise = np.sqrt(np.pi / 2) * np.abs(sums - sums.mean(axis=0)).mean(axis=0) / (expected + 1e-9)
-    return noise, float(np.sqrt(((errors * ~binary) ** 2).mean(axis=2)).mean()) or 1.0
+    return noise * ~binary, float(np.sqrt(((errors * ~binary) ** 2).mean(axis=2)).mean()) or 1.0
 
 
 def _paths(
