@@ -100,8 +100,7 @@ class Planner:
     greedy_step: float = 0.5  # Toward the advantages of finite actions.
     actor_step: float = 0.4  # Along the gradient, for continuous actions.
     step_decay: float = 0.8  # Both steps fall by this share over the rounds of a fit.
-    step_annealing: float = 0.0  # The actor's step anneals like the noise, to this power,
-    greedy_annealing: float = 0.0  # and the greedy one to this.
+    step_annealing: float = 0.0  # The actor's step anneals like the noise, to this power.
     actor_ridge: float = 1e-5
     state_nudge: float = 0.05  # The steps of the finite differences that give a model's gradients.
     action_nudge: float = 0.1
@@ -269,7 +268,6 @@ class Network:
         greedy_step=0.2,
         actor_step=0.18,
         step_annealing=0.6,  # Full steps along noisy gradients keep unsettling a good gait.
-        greedy_annealing=1.0,  # Advantages are then a mean over several fits' models.
         overshoot_pull=0.1,  # A fast gait holds its actions at their limits.
         action_decay=0.003,
         max_action_effect=0.0,  # A gait needs strong actions.
@@ -290,7 +288,8 @@ class Network:
     huber_delta: float = 0.1
     binary_variables: bool = True  # Two-valued coordinates get log-odds, and are drawn.
     termination_thresholds: bool = True  # Plans find the gaps in a classifier that has none.
-    noise_steps: int = 12  # Imagined noise adds up over this many steps as the real errors do.
+    min_noise: float = 0.7  # Of the predicted error. A policy trained with less fails for real.
+    noise_steps: int = 12  # It is raised until it adds up over these steps as the real errors do.
     uncertainty: float = 0.005  # For each usual predicted error past the first.
     reward_headroom: float = 0.2  # In deviations above the best reward, so plans can seek more.
 

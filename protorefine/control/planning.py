@@ -155,7 +155,6 @@ def adapted(model: WorldModel, samples: Samples, config: Config) -> Planner:
         planner,
         action_noise=share * (planner.action_noise * variance**0.5),
         actor_step=share * (planner.actor_step * variance**planner.step_annealing),
-        greedy_step=planner.greedy_step * variance**planner.greedy_annealing,
         finite_difference=share * planner.finite_difference,
         start_jitter=planner.start_jitter * variance,
         covering_starts=planner.covering_starts * variance**0.5,

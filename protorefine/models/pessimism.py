@@ -12,15 +12,19 @@ _MAX_UNCERTAINTY = 0.2
 _RECENT_PARTS, _FEWEST_RECENT = 8, 2000  # Recent samples are the latest eighth, or this many.
 
 
+def survival_pay(samples: Samples) -> float:
+    """The reward for merely going on. First steps show it, as they come before any progress."""
+    first = samples.rewards[samples.starts & ~samples.terminated]
+    return float(np.quantile(first, 0.1)) if len(first) else 0.0
+
+
 def termination_penalty(samples: Samples, gamma: float, horizons: float, share: float) -> float:
     """That many horizons of the pay for merely surviving, but no more than moving is worth.
 
     A penalty above what an episode earns beyond that pay would make standing still the best plan.
     So it is at most `share` times those earnings in recent episodes, and grows as a gait improves.
     """
-    # First steps show that pay, as they come before any progress that could be paid for.
-    first = samples.rewards[samples.starts & ~samples.terminated]
-    survival = np.quantile(first, 0.1) if len(first) else 0.0
+    survival = survival_pay(samples)
     recent = samples[-max(len(samples) // _RECENT_PARTS, _FEWEST_RECENT) :]
     earned = (recent.rewards - survival).sum() / max(
         (recent.terminated | recent.truncated).sum(), 1

@@ -26,9 +26,7 @@ def older_objects_frozen() -> Iterator[None]:
 def compiling_afresh() -> Iterator[None]:
     """Make a run compile for itself, as a user's first would, with no help from any cache."""
     if not (jax := sys.modules.get("jax")):
-        os.environ["JAX_ENABLE_COMPILATION_CACHE"] = (
-            "false"  # The run may yet import JAX.
-        )
+        os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # The run may yet import JAX.
         yield
         return
     from jax.experimental.compilation_cache.compilation_cache import reset_cache

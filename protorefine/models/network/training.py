@@ -24,6 +24,7 @@ from protorefine.models.network.device import computing
 from protorefine.models.network.model import LOG_ODDS, Ensemble, NetworkModel, Networks, Thresholds
 from protorefine.models.network.subspace import active_subspace
 from protorefine.models.normaliser import Batch, Normaliser, is_binary
+from protorefine.models.pessimism import survival_pay
 from protorefine.models.support import Support
 
 _CHUNK = 50  # Steps in one compiled call. Ctrl-C is heard between calls.
@@ -62,12 +63,17 @@ def fit_network_model(
     targets = np.where(binary, 2 * data.next_states > low + high, (changes - mean[:-1]) / units)
     ahead, before = following(samples), start and start.dynamics
     dynamics = _fit_dynamics(inputs, targets, ahead, binary, units, before, config, rng)
-    paths = _paths(ahead, (_NOISE_PATHS,), config.noise_steps, rng)
     steps = np.hstack([inputs, changes / units])[usual_rows]
     normalised = (rewards - mean[-1]) / (scale[-1] or 1)
     reward = _fit_reward(steps, normalised, start and _first(start.reward), config, rng)
 
     kept = rng.permutation(len(samples))[:_SUPPORT]
+    noise, usual_error = _noise_levels(dynamics, inputs[kept[:1000]], binary, config.min_noise)
+    # If episodes can end and going on is not paid, more noise would teach a lander to hover.
+    if config.noise_steps and (survival_pay(samples) > 0 or not terminated.any()):
+        paths = _paths(ahead, (_NOISE_PATHS,), config.noise_steps, rng)
+        lasting = _long_run_noise(dynamics, inputs[paths], targets[paths])
+        noise = np.maximum(noise, lasting * ~binary)
     explained = terminated & config.termination_thresholds
     last = data.rewards[terminated] if terminated.any() else np.zeros(1)
     reward_range = rewards.min(), rewards.max() + config.reward_headroom * rewards.std()
@@ -80,7 +86,8 @@ def fit_network_model(
         mean,
         scale,
         units,
-        *_noise_levels(dynamics, inputs[paths], targets[paths], binary),
+        noise,
+        usual_error,
         config.uncertainty,
         np.column_stack([[low, high], reward_range]),
         np.array([last.min(), last.max()]),
@@ -95,20 +102,30 @@ def fit_network_model(
 
 
 def _noise_levels(
-    dynamics: Networks, inputs: np.ndarray, targets: np.ndarray, binary: np.ndarray
+    dynamics: Networks, inputs: np.ndarray, binary: np.ndarray, least: float
 ) -> tuple[np.ndarray, float]:
     """Each output's noise in units of its predicted error, and the usual predicted error.
 
+    A predicted error is a mean absolute error. Where the members agree, all of it is the
+    environment's noise.
+    """
+    means, errors = np.split(dynamics(inputs).astype(float), 2, axis=2)
+    disagreement = np.abs(means - means.mean(axis=0)).mean(axis=(0, 1))
+    epistemic = 4 * disagreement / np.maximum(errors.mean(axis=(0, 1)), 1e-6)
+    noise = np.sqrt(np.pi / 2 * np.clip(1 - epistemic**2, least**2, 1))
+    return noise, float(np.sqrt(((errors * ~binary) ** 2).mean(axis=2)).mean()) or 1.0
+
+
+def _long_run_noise(dynamics: Networks, inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """In those units, independent noise that adds up as the residuals on (steps, paths, ·) do.
+
     A model errs the same way for several steps, so its errors add up faster than independent ones.
-    Imagined noise is independent, so it gets the residuals' long-run deviation, from their sums
-    along (steps, paths, ·) of samples. Of an environment's own noise, that is just its deviation.
     """
     outputs = dynamics(np.concatenate(inputs)).mean(axis=0).astype(float)
     means, errors = np.split(outputs.reshape(*inputs.shape[:2], -1), 2, axis=2)
     sums, expected = (targets - means).sum(axis=0), np.linalg.norm(errors, axis=0).mean(axis=0)
     # Both are mean absolute errors, and a normal's deviation is √(π/2) times its own.
-    noise = np.sqrt(np.pi / 2) * np.abs(sums - sums.mean(axis=0)).mean(axis=0) / (expected + 1e-9)
-    return noise * ~binary, float(np.sqrt(((errors * ~binary) ** 2).mean(axis=2)).mean()) or 1.0
+    return np.sqrt(np.pi / 2) * np.abs(sums - sums.mean(axis=0)).mean(axis=0) / (expected + 1e-9)
 
 
 def _paths(

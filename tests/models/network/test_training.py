@@ -55,10 +55,9 @@ def test_imagined_noise_adds_up_as_the_residuals_do(kept):
     def networks(inputs):  # one member predicts no change, and their mean absolute error
         return np.tile([0.0, error], (1, len(inputs), 1))
 
-    noise, usual = training._noise_levels(networks, residuals, residuals + 1, np.zeros(1, bool))
+    noise = training._long_run_noise(networks, residuals, residuals + 1)
     lags = np.abs(np.subtract.outer(range(steps), range(steps)))
     assert error * noise[0] == pytest.approx(2 * np.sqrt((kept**lags).sum() / steps), rel=0.04)
-    assert usual == pytest.approx(error)
 
 
 def test_a_wide_state_is_read_along_what_lasts_what_is_paid_and_what_ends_episodes():
