@@ -3,7 +3,7 @@
     python scripts/report_peers.py docs/results
 
 The folder has `held.jsonl` from `protorefine benchmark`, and packed runs of `protorefine compare`
-in `zoo` and `peers`. Both score the same episodes at the same steps.
+in `zoo`, `peers` and `race`. Both score the same episodes at the same steps.
 """
 
 import argparse
@@ -28,7 +28,7 @@ AXES = {"steps": "environment steps", "cpu": "CPU seconds"}
 
 def read(folder: Path) -> dict[str, Rivals]:
     """By task, for the tasks that have peers."""
-    peers = [run for part in ("zoo", "peers") for run in RunStore(folder / part).load()]
+    peers = [run for part in ("zoo", "peers", "race") for run in RunStore(folder / part).load()]
     tasks = by_task([*read_pack(folder / "held.jsonl"), *peers])
     return {task: tasks[task] for task in BY_ID if len(tasks.get(task, ())) > 1}
 

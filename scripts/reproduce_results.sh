@@ -3,7 +3,7 @@
 #
 #   scripts/reproduce_results.sh PART... [OPTION...]
 #
-# Parts: held, features, zoo, peers, ours, harder, sb3. With none, it only rebuilds the reports.
+# Parts: held, features, zoo, peers, race, ours, harder, sb3. With none, it only rebuilds the reports.
 # It writes the table of counted states into the page, and prints the others.
 # Options go to `protorefine compare` and `protorefine benchmark`. Saved runs are kept unless --redo
 # is given, so after a change to the agent, redo held, ours and harder. The part features takes no
@@ -20,7 +20,7 @@ python=${PYTHON:-.venv/bin/python}
 parts=()
 while [[ $# -gt 0 && $1 != -* ]]; do
   case $1 in
-    held | features | zoo | peers | ours | harder | sb3) parts+=("$1") ;;
+    held | features | zoo | peers | race | ours | harder | sb3) parts+=("$1") ;;
     *) echo "Unknown part '$1': see the top of $0." >&2 && exit 2 ;;
   esac
   shift
@@ -37,12 +37,12 @@ compare() {
 # The old runs stay until the new ones are whole.
 held() {
   local benchmark=("$python" -m protorefine benchmark -o results/held)
-  "${benchmark[@]}" --repeats 10 cartpole pendulum acrobot mountaincar mountaincarcontinuous \
-    noisycartpole noisypendulum rotatednoisypendulum puddleworld lunarlander \
+  "${benchmark[@]}" --repeats 5 cartpole pendulum acrobot mountaincar mountaincarcontinuous \
+    noisycartpole noisypendulum rotatednoisypendulum puddleworld \
     ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --repeats 5 lunarlandercontinuous reacher inverteddoublependulum halfcheetah \
     hopper walker2d pusher swimmer ${options[@]+"${options[@]}"}
-  "${benchmark[@]}" --repeats 3 bipedalwalker ${options[@]+"${options[@]}"}
+  "${benchmark[@]}" --repeats 3 lunarlander bipedalwalker ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --report-only --pack "$folder/held.jsonl" > /dev/null
 }
 
@@ -92,9 +92,14 @@ peers() {
     --target 9000 5000 3000 --eval-episodes 5 --final-episodes 5
 }
 
+race() {
+  local folder=$folder/race
+  compare --algos rltools --seeds 3 --stop-at-target --max-cpu 20 --env Pendulum-v1
+}
+
 for part in ${parts[@]+"${parts[@]}"}; do "$part"; done
 if [[ ${#parts[@]} -eq 0 ]]; then
-  for inner in '' /harder /zoo /peers; do
+  for inner in '' /harder /zoo /peers /race; do
     if [[ -f $folder$inner/runs.jsonl || -d $folder$inner/runs ]]; then
       folder=$folder$inner compare --report-only
     fi

@@ -1,12 +1,13 @@
-"""The explorer's random actions."""
+"""The explorer's random actions and noise."""
 
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
-from protorefine.config import Exploration
+from protorefine.config import Config, Exploration
 from protorefine.data.samples import Layout
-from protorefine.learner.exploration import NoisyExplorer
+from protorefine.learner.exploration import NoisyExplorer, explorer_for
 from protorefine.models.actions import Actions
 
 THREE = Actions(Layout(np.zeros(1), np.ones(1), np.zeros(1, bool), False, 3))
@@ -33,3 +34,17 @@ def test_a_hold_lasts_until_the_state_has_moved():
 def test_a_hold_is_dropped_when_a_mask_forbids_it():
     taken = held_at(0.0, lambda step: np.tile(np.arange(3) != step // 10 % 3, (50, 1)), 300)
     assert (taken != (np.arange(300) // 10 % 3)[:, None]).all() and (taken >= 0).mean() > 0.2
+
+
+@pytest.mark.parametrize(
+    ("steps", "deviation"), [(1000, 0.25), (5000, 0.25 / 2**0.5), (10**5, 0.125)]
+)
+def test_with_networks_the_noise_anneals_as_the_planners_does(steps, deviation):
+    layout = Layout(np.zeros(1), np.ones(1), np.zeros(1, bool), False, 0, 1)
+    policy = SimpleNamespace(actions=Actions(layout), act=lambda seen, _: 0 * seen)
+    config = Config.from_mapping({"network.exploration.random_share": 0})
+    fit = SimpleNamespace(kind="network", goal=None, config=config, policy=policy, embed=np.copy)
+    samples = SimpleNamespace(uninformative=lambda layout: False)
+    explorer, rng = explorer_for(fit, layout, samples, steps), np.random.default_rng(0)
+    taken = [explorer.act(np.zeros((500, 1)), None, rng) for _ in range(30)]
+    assert np.std(taken[10:]) == pytest.approx(deviation, rel=0.03)
