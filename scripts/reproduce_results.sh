@@ -105,7 +105,7 @@ if [[ ${#parts[@]} -eq 0 ]]; then
     fi
   done
 fi
-for runs in held quick; do
+for runs in held quick long; do
   "$python" -m protorefine benchmark --report-only -o "$folder/$runs.jsonl"
 done
 "$python" scripts/report_peers.py "$folder"
