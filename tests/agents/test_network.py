@@ -122,8 +122,21 @@ def test_it_answers_every_question(agent):
     assert 10.5 > fitted.values[centre] > fitted.values[edge]
     # From the centre, every later step pays 1 - 5 σ² / 2.
     assert agent.policy_value(steer, np.zeros(5)) == pytest.approx(10 - 22.5 * NOISE**2, abs=0.5)
-    # Half a push falls after about six steps, for about 2. The samples seldom show a full one.
-    assert agent.policy_value(lambda _: np.full(5, 2.5), np.zeros(5)) < 3
+
+
+def test_a_policy_that_falls_has_its_true_value_once_samples_show_it(copy):
+    """Half a push on every axis falls after about six steps, in a corner that learning avoids."""
+    env, push, steps, returns = Balance(), np.full(5, 2.5), [], np.zeros(2000)
+    for episode in range(len(returns)):
+        env.reset(seed=episode)
+        env.place, discount, ended = np.zeros(5), 1.0, False
+        while not ended:
+            before, (after, reward, ended, *_) = env.place, env.step(push)
+            steps.append((before, push, reward, after, ended))
+            returns[episode], discount = returns[episode] + discount * reward, 0.9 * discount
+    copy.fit(Transitions(*map(np.array, zip(*steps[:100], strict=True))))
+    value = copy.policy_value(lambda _: push, np.zeros(5))
+    assert value == pytest.approx(returns.mean(), abs=0.4) and value < 3
 
 
 def test_a_loaded_agent_answers_exactly_as_the_saved_one(agent, copy):
