@@ -6,6 +6,7 @@ import numpy as np
 
 _FOLDS = 5
 _RIDGE = 1e-6  # For each row, on regressors of unit variance.
+_RARE = 0.02  # of the rows
 _RIDGES = 10.0 ** np.arange(-6, 3, 2)
 # The widths of radial basis functions (RBFs), in root mean square distances from the mean.
 _WIDE, _NARROW = 1.5, (0.5, 0.15)
@@ -23,7 +24,13 @@ class BlockedRegression(NamedTuple):
 
     @classmethod
     def of(cls, regressors: np.ndarray, targets: np.ndarray) -> Self:
-        """From (n, p) regressors and (n, m) targets, in the order of time."""
+        """From (n, p) regressors and (n, m) targets, in the order of time.
+
+        A regressor that is constant but for a few rows is left out. Those rows would be fitted
+        exactly, and held-out errors would then jump about with the other regressors used.
+        """
+        unusual = (regressors != np.median(regressors, axis=0)).mean(axis=0)
+        regressors = regressors * (unusual >= _RARE)
         count, targets = len(targets), targets - targets.mean(axis=0)
         xs = np.array_split(np.column_stack([_standardised(regressors), np.ones(count)]), _FOLDS)
         grams = np.array([x.T @ x for x in xs])

@@ -23,3 +23,12 @@ def test_kernel_residuals_lose_a_smooth_function_and_keep_noise():
         axis=0
     )
     assert smooth < 0.01 and 0.95 < noisy < 1.1
+
+
+def test_rare_spikes_in_useless_regressors_leave_the_errors_alone():
+    rng = np.random.default_rng(0)
+    inputs, spikes = rng.normal(size=(1000, 1)), np.zeros((1000, 6))
+    spikes[:6], spikes[-1] = rng.normal(0, 1e-2, (6, 6)), 1
+    targets = inputs + rng.normal(0, 0.3, (1000, 1))
+    found = BlockedRegression.of(np.hstack([inputs, spikes]), targets).errors(np.arange(7))
+    np.testing.assert_allclose(found, 0.3**2, rtol=0.1)
