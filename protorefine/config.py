@@ -239,10 +239,33 @@ class Training:
     # Between these numbers of samples the steps grow in proportion, and the rate falls as its root.
     growth: tuple[int, int] = (1, 1)
     weight_decay: float = 0.05
+    decay_until: int = 10**9  # From this many samples it falls like 1/n, so that fits add up.
 
     def grown(self, n_samples: int) -> Self:
         factor = min(max(n_samples, self.growth[0]), self.growth[1]) / max(self.growth[0], 1) or 1
-        return replace(self, steps=int(factor * self.steps), rate=self.rate / factor**0.5)
+        decay = self.weight_decay * min(self.decay_until / max(n_samples, 1), 1)
+        steps, rate = int(factor * self.steps), self.rate / factor**0.5
+        return replace(self, steps=steps, rate=rate, weight_decay=decay)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The choice of the columns of a wide observation that the networks read and predict."""
+
+    wide_above: int = 64  # With no more columns than this, all are kept.
+    # The first columns are those that predict one another: at most so many, each by so many nats.
+    most_coupled: int = 40
+    least_coupling: float = 0.2
+    floor: float = 0.02  # It is added to each variance, with the next number over the samples.
+    floor_samples: int = 50
+    # Another column joins them if it adds this autocovariance, or explains this share of the
+    # variance of a kept column's change, or this share of an outcome's.
+    least_lasting: float = 0.4
+    least_moved: float = 0.25
+    least_paid: float = 0.02
+    significance: float = 6.0  # The last share must also pass this z-score.
+    most_lost: float = 0.3  # If the others together explain more of an outcome, all are kept.
+    multiple: int = 8  # Their number is rounded up to this, as JAX compiles for each size.
 
 
 @dataclass(frozen=True)
@@ -254,7 +277,7 @@ class Network:
     planner: Planner = Planner(
         # Sizes are fixed, since JAX compiles again for each new one.
         features_per_root=100.0,
-        gradients=Gradients(trace_decay=0.95, rollouts=(128, 128), actor_ridge=1e-5),
+        gradients=Gradients(rollouts=(128, 128), actor_ridge=1e-5),
         rounds=(16, 16),
         max_width=1.0,
         candidates=1.5,  # In many dimensions the farthest states are all outliers,
@@ -279,8 +302,11 @@ class Network:
         noise=0.25, annealing=0.5, random_share=0.02, hold_distance=1.0, lookahead=0
     )
     members: int = 3
-    max_rank: int = 40  # Of wider states, features read only the directions that matter most.
-    dynamics: Training = Training((128, 128, 128), 800, 0.015, 32, growth=(8000, 32_000))
+    columns: Columns = Columns()
+    max_rank: int = 64  # Of wider states, features read only the directions that matter most.
+    dynamics: Training = Training(
+        (128, 128, 128), 800, 0.015, 32, growth=(16_000, 32_000), decay_until=5000
+    )
     reward: Training = Training((64, 64), 800, 0.02, 128)
     termination: Training = Training((48, 48), 400, 0.01, 256, growth=(2000, 10_000))
 
@@ -390,7 +416,7 @@ class Goals:
     gap_length: float = 4.0  # Of the gap between the goals in the metric, as values depend on it.
     # With the kernel model, many short rollouts reach more pairs of a state and a goal.
     gradients: Gradients = Gradients(horizon=16, trace_decay=0.9, rollouts=(64, 128))
-    persist_from: int = 10**6  # Layers that were kept would hold on to a long way round.
+    persist_from: int = 0  # Never, since layers that were kept would hold on to a long way round.
     nudge: float = 0.3  # A goal's reward is a step, which only a wide finite difference sees.
     # A goal never changes, so a small error in holding it would count for the whole horizon. Plans
     # end a step as if its reward lasted for ever, with the first probability plus up to the second.

@@ -43,7 +43,7 @@ from protorefine.models.normaliser import Normaliser
 from protorefine.models.support import Support
 from protorefine.models.world_model import WorldModel
 
-VERSION = 2
+VERSION = 3
 
 _POSITIVE = Array("float D", lambda sizes, _: np.isfinite(sizes) & (sizes > 0))
 
@@ -164,12 +164,13 @@ _NETWORK = Record(
         mean=Array("float D+1"),
         scale=Array("float D+1"),
         change_units=_POSITIVE,
-        noise=Array("float D"),
+        noise=Array("single _draws D", lambda x, _: np.isfinite(x) & (len(x) > 0)),
         usual_error=Array("float", lambda error, _: 0 < error < np.inf),
         uncertainty=Given("uncertainty"),
         limits=Array("float 2 D+1"),
         terminal_rewards=Array("float 2"),
     ),
+    chosen_from=Array("int"),
 )
 _CACHE = Record(
     lambda *parts: parts,

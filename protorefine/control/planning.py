@@ -38,8 +38,9 @@ def plan_in_model(
 ) -> tuple[Plan, PlanMetrics]:
     planner, informed = adapted(model, samples, config), not samples.uninformative(model.layout)
     failures = model.terminations_are_failures and not samples.finite_horizon
-    horizons = planner.termination_penalty if failures else 0.0
-    penalty = termination_penalty(samples, config.gamma, horizons, planner.penalty_share)
+    penalty = 0.0
+    if failures and (horizons := planner.termination_penalty):
+        penalty = termination_penalty(samples, config.gamma, horizons, planner.penalty_share)
     simulator = Simulator(model, Objective.of(samples, config.gamma, penalty))
     starts = Starts(model, samples, planner, rng)
 
@@ -131,7 +132,7 @@ def _persists(
     basis = settings.basis
     if basis == "fourier" or (basis == "rbf" and len(previous.basis.layers) > 1):
         return False
-    enough = count >= config.persist_from * len(previous.weights)
+    enough = 0 < config.persist_from * len(previous.weights) <= count
     return enough and previous.basis.metric.shape[1] >= model.metric.shape[1]
 
 

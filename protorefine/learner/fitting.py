@@ -7,7 +7,7 @@ from threading import Event
 
 import numpy as np
 
-from protorefine.config import Config
+from protorefine.config import Columns, Config
 from protorefine.control.finite import plan_on_counts
 from protorefine.control.handover import clearly_loses, paired_losses
 from protorefine.control.plan import PlanMetrics
@@ -54,8 +54,10 @@ def fit_model(
         from protorefine.models.network.training import fit_network_model  # JAX is slow to import.
 
         assert before is None or isinstance(before, NetworkModel)
+        # A goal's reward reads the achieved goal, even if that follows from other columns.
+        network = replace(config.network, columns=Columns(wide_above=0)) if task else config.network
         with holding(asked_device, config.hardware.device):
-            model = fit_network_model(layout, own, before, config.network, rng)
+            model = fit_network_model(layout, own, before, network, rng)
     if task:
         examples = rng.choice(samples.next_observations[:, task.desired], len(model.support.states))
         model = GoalModel.of(model, FittedGoal.fit(task, samples, rng), examples, config)

@@ -29,6 +29,7 @@ from protorefine.maths.linear.granger import unexplained
 from protorefine.maths.linear.least_squares import regress
 from protorefine.models.actions import best_allowed
 from protorefine.models.counts.model import CountModel
+from protorefine.models.network.availability import asked_device, holding
 from protorefine.models.world_model import Model, WorldModel
 
 _FEWEST_SAMPLES = 30  # With fewer, nothing can be held out.
@@ -92,7 +93,8 @@ def keep_near_behaviour(
 
     if (step := steps[best]) < 1:  # It gets no lookahead, which would leave the log again.
         policy = _between(behaviour, fit.policy, some, step)
-        policy = with_fitted_critic(model, fit.plan, policy, samples, config, rng)
+        with holding(asked_device, config.hardware.device):
+            policy = with_fitted_critic(model, fit.plan, policy, samples, config, rng)
         fit = replace(fit, plan=fit.plan._replace(policy=policy, lookahead=0))
     whole = returns(model, [partial(fit.act, lookahead=config.settings.lookahead)])
     return fit, _report(supported, step, evidence, episodes, found[:, [best, -1]], whole)

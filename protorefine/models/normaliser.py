@@ -32,11 +32,15 @@ class Normaliser(NamedTuple):
     example: np.ndarray  # (d,) an observation, which supplies the values that never varied
 
     @classmethod
-    def fit(cls, layout: Layout, observations: np.ndarray) -> Self:
-        """Scales come from the data alone, as a space's bounds are often loose or infinite."""
+    def fit(cls, layout: Layout, observations: np.ndarray, among: np.ndarray | None = None) -> Self:
+        """Scales come from the data alone, as a space's bounds are often loose or infinite.
+
+        If `among` lists columns, the others get no coordinate either.
+        """
         limits = saturation_limits(layout, observations)
         observations = observations.clip(*limits)
         varying = np.flatnonzero((observations != observations[0]).any(axis=0))
+        varying = varying if among is None else np.intersect1d(varying, among)
         found: list[tuple[int, float]] = []
         for column in varying if len(varying) else [0]:
             seen = np.unique(observations[:, column]).tolist() if layout.categorical[column] else []

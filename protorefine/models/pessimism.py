@@ -14,8 +14,11 @@ _RECENT_PARTS, _FEWEST_RECENT = 8, 2000  # Recent samples are the latest eighth,
 
 def survival_pay(samples: Samples) -> float:
     """The reward for merely going on. First steps show it, as they come before any progress."""
-    first = samples.rewards[samples.starts & ~samples.terminated]
-    return float(np.quantile(first, 0.1)) if len(first) else 0.0
+    return float(np.quantile(first, 0.1)) if len(first := _first_rewards(samples)) else 0.0
+
+
+def _first_rewards(samples: Samples) -> np.ndarray:
+    return samples.rewards[samples.starts & ~samples.terminated]
 
 
 def termination_penalty(samples: Samples, gamma: float, horizons: float, share: float) -> float:
@@ -44,8 +47,7 @@ class Objective(NamedTuple):
 
     @classmethod
     def of(cls, samples: Samples, gamma: float, penalty: float = 0.0) -> Self:
-        continuing, rewards = ~samples.terminated, samples.rewards
-        first = rewards[samples.starts & continuing]
+        continuing, rewards, first = ~samples.terminated, samples.rewards, _first_rewards(samples)
         last, lasting = rewards[~continuing] - penalty, rewards[continuing] / (1 - gamma)
         sums = np.append(lasting, 0 * last)
         low, high = sums.min() + last.min(initial=0), sums.max() + last.max(initial=0)

@@ -48,3 +48,17 @@ def test_with_networks_the_noise_anneals_as_the_planners_does(steps, deviation):
     explorer, rng = explorer_for(fit, layout, samples, steps), np.random.default_rng(0)
     taken = [explorer.act(np.zeros((500, 1)), None, rng) for _ in range(30)]
     assert np.std(taken[10:]) == pytest.approx(deviation, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("layout", "share"), [((0, 1), 0.005), ((3, 0), 0.02)], ids=["continuous", "finite"]
+)
+def test_with_networks_random_actions_grow_rare_unless_they_are_the_only_noise(layout, share):
+    layout = Layout(np.zeros(1), np.ones(1), np.zeros(1, bool), False, *layout)
+    policy = SimpleNamespace(actions=Actions(layout), act=lambda seen, _: 0 * seen - 1)
+    config = Config.from_mapping({"network.exploration.noise": 0})
+    fit = SimpleNamespace(kind="network", goal=None, config=config, policy=policy, embed=np.copy)
+    samples = SimpleNamespace(uninformative=lambda layout: False)
+    explorer, rng = explorer_for(fit, layout, samples, 10**5), np.random.default_rng(0)
+    taken = explorer.act(np.zeros((400_000, 1)), None, rng)
+    assert (taken != -1).mean() == pytest.approx(share, rel=0.1)

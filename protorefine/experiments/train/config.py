@@ -11,10 +11,10 @@ import yaml
 
 from protorefine.experiments.environments import EnvRecipe, WrapperEntry
 from protorefine.experiments.user_code import find_baseline
-from protorefine.settings import Settings, unknown_setting
+from protorefine.settings import Hardware, Settings, unknown_setting
 
 SETTING_KEYS = tuple(setting.name for setting in fields(Settings))
-AGENT_KEYS = (*SETTING_KEYS, "use_masks", "max_deviation", "exploration", "device", "cores")
+AGENT_KEYS = (*SETTING_KEYS, "use_masks", "max_deviation", "exploration", *vars(Hardware()))
 EXPECTED = {
     "baseline": "a controller's name, such as plant:rule",
     "env": "a Gymnasium id",

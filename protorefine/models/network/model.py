@@ -12,7 +12,6 @@ from protorefine.models.normaliser import Batch
 from protorefine.models.world_model import Step, WorldModel
 
 LOG_ODDS = 3.0  # Of a binary variable, for each unit of a network's output.
-_LOGISTIC = 1.7  # Normal noise of this deviation is the most like logistic noise.
 _NOWHERE = 1e7  # A threshold past any normalised state.
 
 
@@ -34,6 +33,14 @@ class Networks(NamedTuple):
             inputs = inputs @ weights + biases
             inputs *= sigmoid(inputs)
         return inputs
+
+    def between(self, inputs: np.ndarray, outputs: np.ndarray) -> "Networks":
+        """For other inputs and outputs, which (new, old) matrices relate to the present ones."""
+        weights, biases = list(self.weights), list(self.biases)
+        inputs, outputs = inputs.astype(np.float32), outputs.T.astype(np.float32)
+        weights[0] = inputs @ weights[0]
+        weights[-1], biases[-1] = weights[-1] @ outputs, biases[-1] @ outputs
+        return Networks(tuple(weights), tuple(biases), inputs @ self.skip @ outputs)
 
 
 class Thresholds(NamedTuple):
@@ -80,7 +87,7 @@ class Ensemble(NamedTuple):
     mean: Any  # (D + 1,) of the change and the reward
     scale: Any
     change_units: Any  # (D,) in which the other networks read the change
-    noise: Any  # (D,) the deviation of imagined noise, in predicted errors
+    noise: Any  # (N, D) rows to draw as noise, in predicted errors or, if binary, as outputs
     usual_error: Any  # the predicted errors' root mean square, averaged over samples
     uncertainty: Any  # for each usual error past the first
     limits: Any  # (2, D + 1) of the next state and the reward
@@ -89,29 +96,28 @@ class Ensemble(NamedTuple):
     def mean_step(self, states: Any, encodings: Any) -> Step:
         inputs = states.__array_namespace__().concat([states, encodings], axis=1)
         outputs = self.dynamics(inputs).mean(axis=0)
-        return self._step(states, encodings, outputs[:, : len(self.noise)])
+        return self._step(states, encodings, outputs[:, : len(self.binary)])
 
     def sample(self, states: Any, encodings: Any, noise: tuple[Any, Any, Any]) -> Step:
         """Each member takes a random share of the batch.
 
         The uncertainty grows with the predicted error, as in MOPO (Yu et al. 2020).
         """
-        (rows, order, normals), width = noise, len(self.noise)
+        (rows, order, draws), width = noise, len(self.binary)
         xp = states.__array_namespace__()
         inputs = xp.concat([states, encodings], axis=1)
         outputs = self.dynamics(inputs[rows]).reshape(rows.size, 2 * width)[order]
         errors = outputs[:, width:] * ~self.binary
-        deviations = xp.where(self.binary, _LOGISTIC / LOG_ODDS, errors * self.noise)
-        step = self._step(states, encodings, outputs[:, :width] + deviations * normals)
+        step = self._step(states, encodings, outputs[:, :width] + (errors + self.binary) * draws)
         excess = (1e-12 + (errors**2).mean(axis=1)) ** 0.5 / self.usual_error - 1
         return step._replace(uncertainty=(self.uncertainty * excess).clip(0))
 
     def draw_noise(self, count: int, rng: np.random.Generator) -> tuple[Any, Any, Any]:
-        """All the randomness of one `sample`: each member's rows, their order, and normal noise."""
+        """All the randomness of one `sample`: each member's rows, their order, and the noise."""
         members = len(self.dynamics.skip)
         order = rng.permutation(-(-count // members) * members)
-        normals = rng.standard_normal((count, len(self.noise)), np.float32)
-        return (order % count).reshape(members, -1), order.argsort()[:count], normals
+        draws = self.noise[rng.integers(len(self.noise), size=count)]
+        return (order % count).reshape(members, -1), order.argsort()[:count], draws
 
     def _step(self, states: Any, encodings: Any, outputs: Any) -> Step:
         xp, (low, high) = states.__array_namespace__(), self.limits[:, :-1]
@@ -135,6 +141,7 @@ class Ensemble(NamedTuple):
 @dataclass(frozen=True)
 class NetworkModel(WorldModel):
     ensemble: Ensemble
+    chosen_from: int = 0  # If it reads only some columns, the samples that they were chosen from.
 
     @property
     def kind(self) -> str:

@@ -20,8 +20,10 @@ from protorefine.data.samples import Layout, Samples
 from protorefine.models.actions import Actions, sampled_limits
 from protorefine.models.kernel.regression import Ridge
 from protorefine.models.network.availability import abandoned
+from protorefine.models.network.columns import carried_over, chosen_columns
 from protorefine.models.network.device import computing
 from protorefine.models.network.model import LOG_ODDS, Ensemble, NetworkModel, Networks, Thresholds
+from protorefine.models.network.noise import residual_noise
 from protorefine.models.network.subspace import active_subspace
 from protorefine.models.normaliser import Batch, Normaliser, is_binary
 from protorefine.models.pessimism import survival_pay
@@ -30,7 +32,7 @@ from protorefine.models.support import Support
 _CHUNK = 50  # Steps in one compiled call. Ctrl-C is heard between calls.
 _MAX_DRIFT = 3.0  # In usual changes. An untrained member would lead itself far from any sample.
 _MAX_CORRECTED = 20_000  # The latest samples, on which the reward's second member is fitted.
-_NOISE_PATHS = 400  # The noise is measured along this many paths.
+_NOISE_PATHS = 300  # The noise is drawn from the residuals along this many paths.
 _SUPPORT = 4000  # Samples that are kept to tell where the data lies.
 
 
@@ -42,12 +44,11 @@ def fit_network_model(
     rng: np.random.Generator,
 ) -> NetworkModel:
     limits, terminated = sampled_limits(samples.actions), samples.terminated
-    normaliser = Normaliser.fit(
-        layout, np.vstack([samples.observations, samples.next_observations])
-    )
+    columns, chosen_from = chosen_columns(layout, samples, previous, config.columns)
+    seen = np.vstack([samples.observations, samples.next_observations])
+    normaliser = Normaliser.fit(layout, seen, columns)
     data = Batch.of(samples, normaliser, Actions(layout, limits))
-    same = previous and np.array_equal(previous.normaliser.columns, normaliser.columns)
-    start = previous.ensemble if previous and same else None
+    start = carried_over(previous, normaliser) if previous else None
 
     inputs, changes = np.hstack([data.states, data.encodings]), data.next_states - data.states
     # A terminal reward follows another law, so the step before stands in for a terminal step.
@@ -67,13 +68,11 @@ def fit_network_model(
     normalised = (rewards - mean[-1]) / (scale[-1] or 1)
     reward = _fit_reward(steps, normalised, start and _first(start.reward), config, rng)
 
-    kept = rng.permutation(len(samples))[:_SUPPORT]
-    noise, usual_error = _noise_levels(dynamics, inputs[kept[:1000]], binary, config.min_noise)
+    paths = _paths(ahead, (_NOISE_PATHS,), config.noise_steps, rng)
     # If episodes can end and going on is not paid, more noise would teach a lander to hover.
-    if config.noise_steps and (survival_pay(samples) > 0 or not terminated.any()):
-        paths = _paths(ahead, (_NOISE_PATHS,), config.noise_steps, rng)
-        lasting = _long_run_noise(dynamics, inputs[paths], targets[paths])
-        noise = np.maximum(noise, lasting * ~binary)
+    lasting = survival_pay(samples) > 0 or not terminated.any()
+    on_paths = inputs[paths], targets[paths]
+    noise, usual_error = residual_noise(dynamics, *on_paths, binary, config.min_noise, lasting, rng)
     explained = terminated & config.termination_thresholds
     last = data.rewards[terminated] if terminated.any() else np.zeros(1)
     reward_range = rewards.min(), rewards.max() + config.reward_headroom * rewards.std()
@@ -96,36 +95,10 @@ def fit_network_model(
         termination = _fit_termination(ensemble, data, start and start.termination, config, rng)
         ensemble = ensemble._replace(termination=termination)
     ensemble = ensemble._replace(reward=_with_rare_costs(ensemble, data.take(~terminated), rng))
-    metric = active_subspace(ensemble, data.take(kept), config.max_rank, rng)
+    metric = active_subspace(ensemble, data, config.max_rank, rng)
+    kept = rng.permutation(len(samples))[:_SUPPORT]
     support = Support(layout, metric, data.states[kept], samples.actions[kept], samples.masks[kept])
-    return NetworkModel(layout, normaliser, support, limits, ensemble)
-
-
-def _noise_levels(
-    dynamics: Networks, inputs: np.ndarray, binary: np.ndarray, least: float
-) -> tuple[np.ndarray, float]:
-    """Each output's noise in units of its predicted error, and the usual predicted error.
-
-    A predicted error is a mean absolute error. Where the members agree, all of it is the
-    environment's noise.
-    """
-    means, errors = np.split(dynamics(inputs).astype(float), 2, axis=2)
-    disagreement = np.abs(means - means.mean(axis=0)).mean(axis=(0, 1))
-    epistemic = 4 * disagreement / np.maximum(errors.mean(axis=(0, 1)), 1e-6)
-    noise = np.sqrt(np.pi / 2 * np.clip(1 - epistemic**2, least**2, 1))
-    return noise, float(np.sqrt(((errors * ~binary) ** 2).mean(axis=2)).mean()) or 1.0
-
-
-def _long_run_noise(dynamics: Networks, inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """In those units, independent noise that adds up as the residuals on (steps, paths, ·) do.
-
-    A model errs the same way for several steps, so its errors add up faster than independent ones.
-    """
-    outputs = dynamics(np.concatenate(inputs)).mean(axis=0).astype(float)
-    means, errors = np.split(outputs.reshape(*inputs.shape[:2], -1), 2, axis=2)
-    sums, expected = (targets - means).sum(axis=0), np.linalg.norm(errors, axis=0).mean(axis=0)
-    # Both are mean absolute errors, and a normal's deviation is √(π/2) times its own.
-    return np.sqrt(np.pi / 2) * np.abs(sums - sums.mean(axis=0)).mean(axis=0) / (expected + 1e-9)
+    return NetworkModel(layout, normaliser, support, limits, ensemble, chosen_from)
 
 
 def _paths(

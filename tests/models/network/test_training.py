@@ -11,8 +11,10 @@ from small_networks import SMALL_NETWORKS
 from protorefine.config import Config, Network
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.network import training
+from protorefine.models.network.noise import residual_noise
 
 LINE = Layout(np.full(1, -np.inf), np.full(1, np.inf), np.zeros(1, bool), False, 0, 1)
+NUMBER = np.zeros(1, bool)  # One coordinate, which is not binary.
 
 
 @pytest.mark.parametrize(
@@ -55,9 +57,22 @@ def test_imagined_noise_adds_up_as_the_residuals_do(kept):
     def networks(inputs):  # one member predicts no change, and their mean absolute error
         return np.tile([0.0, error], (1, len(inputs), 1))
 
-    noise = training._long_run_noise(networks, residuals, residuals + 1)
+    noise, _ = residual_noise(networks, residuals, residuals + 1, NUMBER, 0.7, True, rng)
     lags = np.abs(np.subtract.outer(range(steps), range(steps)))
-    assert error * noise[0] == pytest.approx(2 * np.sqrt((kept**lags).sum() / steps), rel=0.04)
+    assert error * noise.std() == pytest.approx(2 * np.sqrt((kept**lags).sum() / steps), rel=0.04)
+
+
+def test_imagined_steps_have_the_rare_jolts_that_real_ones_do():
+    """One step in 50 is thrown up by 1, which is twenty times the usual noise. None goes down."""
+    rng, never, masks = np.random.default_rng(0), np.zeros(4000, bool), np.zeros((2, 4000, 0), bool)
+    states, pushes = rng.uniform(-1, 1, (2, 4000, 1))
+    reached = rng.normal(states / 2, 0.05) + (rng.random((4000, 1)) < 0.02)
+    samples = Samples(states, pushes, 0.0 * never, reached, never, never, never, *masks)
+    config = Config.from_mapping(SMALL_NETWORKS).network
+    model = training.fit_network_model(LINE, samples, None, config, rng)
+    step = model.step(model.normaliser(np.zeros((20_000, 1))), np.zeros((20_000, 1)), rng)
+    imagined = model.observations(step.next_states)
+    assert (imagined > 0.5).mean() == pytest.approx(0.02, abs=0.008) and imagined.min() > -0.5
 
 
 def test_a_wide_state_is_read_along_what_lasts_what_is_paid_and_what_ends_episodes():

@@ -1,0 +1,115 @@
+"""Which columns of a wide observation the networks keep."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from small_networks import SMALL_NETWORKS
+
+from protorefine.config import Columns, Config
+from protorefine.data.samples import Layout, Samples
+from protorefine.learner.fitting import fit_model
+from protorefine.models.goals.relabelling import GoalTask
+from protorefine.models.network.columns import carried_over, chosen_columns
+from protorefine.models.network.training import fit_network_model
+from protorefine.models.normaliser import Normaliser
+
+STEPS = 3000
+
+
+def described(seen, pushes, rewards):
+    """The layout and the samples of one long episode."""
+    width, never = seen.shape[1], np.zeros(STEPS, bool)
+    bounds, masks = np.full(width, np.inf), np.zeros((2, STEPS, 0), bool)
+    layout = Layout(-bounds, bounds, np.zeros(width, bool), False, 0, pushes.shape[1])
+    return layout, Samples(seen[:-1], pushes, rewards, seen[1:], never, never, never, *masks)
+
+
+def springs(rng):
+    """Four pushed springs: 8 values of state, then 40 functions of them and 40 of noise."""
+    pushes, states = rng.uniform(-1, 1, (STEPS, 4)), np.zeros((STEPS + 1, 2, 4))
+    for step, push in enumerate(pushes):
+        places, speeds = states[step]
+        speeds = 0.8 * speeds - 0.2 * np.sin(places) + 0.5 * push
+        states[step + 1] = places + 0.3 * speeds, speeds
+    states = states.reshape(-1, 8)
+    derived = np.tanh(states @ rng.normal(0, 0.5, (8, 40)))
+    return np.hstack([states, derived, rng.normal(size=(STEPS + 1, 40))]), pushes
+
+
+def kept_of(seen, pushes, rewards):
+    return set(chosen_columns(*described(seen, pushes, rewards), None, Columns())[0].tolist())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_state_is_found_in_any_order_and_units(seed):
+    rng = np.random.default_rng(seed)
+    (seen, pushes), order = springs(rng), rng.permutation(88)
+    kept = kept_of(seen[:, order] * 10 ** rng.uniform(-4, 4, 88), pushes, -(seen[1:, 0] ** 2))
+    assert len(kept) <= 16 and set(range(8)) <= set(order[list(kept)])
+
+
+@pytest.mark.parametrize("role", ["price", "target", "cost", "gust", "setting"])
+def test_a_value_outside_the_dynamics_is_kept_if_it_can_matter(role):
+    seen, pushes = springs(rng := np.random.default_rng(0))
+    own, rewards = seen[:-1, 70], -(seen[1:, 0] ** 2)
+    rewards += {
+        "price": own * pushes[:, 0],
+        "target": -((pushes[:, 1] - own / 2) ** 2),
+        "cost": -(own**2) / 2,
+    }.get(role, 0)
+    if role == "gust":
+        seen[1:, 4] += 0.5 * own
+    elif role == "setting":  # It lasts, so it might change the dynamics in any way.
+        seen[:-1, 70] = rng.normal(size=30).repeat(100)
+    assert 70 in kept_of(seen, pushes, rewards)
+
+
+def test_a_state_that_is_truly_wide_is_kept_whole():
+    rng = np.random.default_rng(0)
+    pushes, seen = rng.uniform(-1, 1, (STEPS, 2)), rng.normal(size=(STEPS + 1, 90))
+    assert len(kept_of(seen, pushes, seen[:-1].sum(axis=1))) == 90  # Each value adds a little.
+    for step in range(STEPS):
+        seen[step + 1] += 0.9 * seen[step]
+    assert len(kept_of(seen, pushes, -(seen[1:] ** 2).sum(axis=1))) == 90
+
+
+def test_the_choice_lasts_until_the_samples_double_or_change_and_the_networks_outlast_it():
+    seen, pushes = springs(rng := np.random.default_rng(0))
+    layout, samples = described(seen, pushes, -(seen[1:, 0] ** 2))
+    config = Config.from_mapping(SMALL_NETWORKS).network
+    model = fit_network_model(layout, samples[:1500], None, config, rng)
+    columns = model.normaliser.columns
+    assert len(columns) <= 16
+    same, chosen_from = chosen_columns(layout, samples[:2999], model, config.columns)
+    assert np.array_equal(same, columns) and chosen_from == 1500
+    assert chosen_columns(layout, samples, model, config.columns)[1] == 3000
+    seen[:, 70] = np.arange(STEPS + 1) > 1600
+    changed = described(seen, pushes, samples.rewards)[1][:2000]
+    assert 70 in chosen_columns(layout, changed, model, config.columns)[0]
+
+    wider = Normaliser.fit(layout, seen)
+    states, outputs = rng.normal(size=(5, 88)), np.r_[columns, 88 + columns]
+    before = model.ensemble.dynamics(np.hstack([states[:, columns], pushes[:5]]))
+    after = carried_over(model, wider).dynamics(np.hstack([states, pushes[:5]]))
+    assert np.allclose(after[..., outputs], before, atol=1e-4)
+    assert not np.delete(after, outputs, axis=2).any()
+
+
+def test_labels_and_narrow_observations_are_left_alone():
+    seen, pushes = springs(np.random.default_rng(0))
+    seen[:, 80] = seen[:, 80] > 0
+    layout, samples = described(seen, pushes, seen[1:, 0])
+    labelled = replace(layout, categorical=np.arange(88) == 80)
+    assert 80 in chosen_columns(labelled, samples, None, Columns())[0]
+    assert chosen_columns(*described(seen[:, :64], pushes, seen[1:, 0]), None, Columns())[0] is None
+
+
+def test_an_achieved_goal_is_kept_though_it_follows_from_the_state():
+    seen, pushes = springs(rng := np.random.default_rng(0))
+    seen[:, 87] = 0.5
+    task = GoalTask(np.array([20]), np.array([87]), lambda x, y: -np.abs(x - y)[:, 0], exact=True)
+    layout, samples = described(seen, pushes, task.rewards(seen[1:]))
+    config = Config.from_mapping(SMALL_NETWORKS)
+    model = fit_model("network", layout, samples, None, task, config, rng)
+    assert np.corrcoef(model.predict(samples).rewards, samples.rewards)[0, 1] > 0.9
