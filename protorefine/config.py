@@ -239,11 +239,12 @@ class Training:
     # Between these numbers of samples the steps grow in proportion, and the rate falls as its root.
     growth: tuple[int, int] = (1, 1)
     weight_decay: float = 0.05
-    decay_until: int = 10**9  # From this many samples it falls like 1/n, so that fits add up.
+    # From this many samples the decay falls like 1/n, so that more of each fit outlasts the next.
+    anneal_from: int = 10**9
 
     def grown(self, n_samples: int) -> Self:
         factor = min(max(n_samples, self.growth[0]), self.growth[1]) / max(self.growth[0], 1) or 1
-        decay = self.weight_decay * min(self.decay_until / max(n_samples, 1), 1)
+        decay = self.weight_decay * min(self.anneal_from / max(n_samples, 1), 1)
         steps, rate = int(factor * self.steps), self.rate / factor**0.5
         return replace(self, steps=steps, rate=rate, weight_decay=decay)
 
@@ -256,7 +257,7 @@ class Columns:
     # The first columns are those that predict one another: at most so many, each by so many nats.
     most_coupled: int = 40
     least_coupling: float = 0.2
-    floor: float = 0.02  # It is added to each variance, with the next number over the samples.
+    floor: float = 0.02  # With n samples, floor + floor_samples / n is added to each variance.
     floor_samples: int = 50
     # Another column joins them if it adds this autocovariance, or explains this share of the
     # variance of a kept column's change, or this share of an outcome's.
@@ -305,7 +306,7 @@ class Network:
     columns: Columns = Columns()
     max_rank: int = 64  # Of wider states, features read only the directions that matter most.
     dynamics: Training = Training(
-        (128, 128, 128), 800, 0.015, 32, growth=(16_000, 32_000), decay_until=5000
+        (128, 128, 128), 800, 0.015, 32, growth=(16_000, 32_000), anneal_from=5000
     )
     reward: Training = Training((64, 64), 800, 0.02, 128)
     termination: Training = Training((48, 48), 400, 0.01, 256, growth=(2000, 10_000))
@@ -416,7 +417,7 @@ class Goals:
     gap_length: float = 4.0  # Of the gap between the goals in the metric, as values depend on it.
     # With the kernel model, many short rollouts reach more pairs of a state and a goal.
     gradients: Gradients = Gradients(horizon=16, trace_decay=0.9, rollouts=(64, 128))
-    persist_from: int = 0  # Never, since layers that were kept would hold on to a long way round.
+    persist_from: int = 0  # 0 is never. Layers that were kept would hold on to a long way round.
     nudge: float = 0.3  # A goal's reward is a step, which only a wide finite difference sees.
     # A goal never changes, so a small error in holding it would count for the whole horizon. Plans
     # end a step as if its reward lasted for ever, with the first probability plus up to the second.

@@ -170,7 +170,8 @@ _NETWORK = Record(
         limits=Array("float 2 D+1"),
         terminal_rewards=Array("float 2"),
     ),
-    chosen_from=Array("int"),
+    estimates=Array("float 1+D d"),
+    chosen_at=Array("int"),
 )
 _CACHE = Record(
     lambda *parts: parts,

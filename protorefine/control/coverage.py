@@ -92,7 +92,7 @@ class Coverage(NamedTuple):
         size = np.abs(self.model.normaliser.example) + np.abs(observations)
         size[:, self.model.normaliser.columns] += self.model.normaliser.scale
         lost = np.abs(self.model.observations(states) - observations) > _ROUNDING * size
-        return self.unseen(states) | lost.any(axis=1)
+        return self.unseen(states) | (lost & ~self.model.unread).any(axis=1)
 
     def untried_there(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """(n,) True where the behaviour policy always did something else.

@@ -71,6 +71,13 @@ def simulated_value(
     if not len(observations):
         return np.zeros(0)
     model, rng = coverage.model, np.random.default_rng(0)
+    if model.unread.any():
+        seen = model.observations(model.support.states[:_ROLLOUTS])
+        if not np.allclose(act(seen), act(np.where(model.unread, seen[::-1], seen))):
+            raise ValueError(
+                "This policy is random, or reads values of a wide observation that the model "
+                "leaves out. To value it, give the setting 'network.columns.wide_above': 0."
+            )
     copies = -(-_ROLLOUTS // len(observations))
     states = model.normaliser(observations).repeat(copies, axis=0)
     lost = np.zeros((len(states), len(CAUSES)), bool)

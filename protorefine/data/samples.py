@@ -22,6 +22,7 @@ class Layout:
     n_actions: int = 0  # 0 for continuous actions
     action_dims: int = 0  # 0 for finitely many actions
     choices: tuple[int, ...] = ()  # for each such mode, the number of its values
+    needed: tuple[int, ...] = ()  # columns that a model must read, however little they tell it
 
 
 @dataclass(frozen=True)

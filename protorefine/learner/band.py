@@ -49,6 +49,7 @@ class Band:
             categorical=np.append(own.categorical, np.full(self.width, finite)),
             discrete=own.discrete and finite,
             choices=(),  # Modes that come with amounts stay the baseline's, by a deviation of 0.
+            needed=tuple(range(self.observed, self.observed + self.width)),
         )
 
     def rows(self, observations: np.ndarray, baseline: np.ndarray) -> np.ndarray:

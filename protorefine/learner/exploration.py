@@ -48,7 +48,8 @@ def explorer_for(
     if careful or ((fit.kind == "network" or samples.terminated.all()) and not unrewarded):
         usual = getattr(config, fit.kind).exploration
         share = config.planner(fit.kind).variance(n_steps) ** usual.annealing
-        # Random actions keep a gait from the speeds that it must sample. Finite ones have no noise.
+        # Random actions keep a gait from the speeds that it must sample, so they grow rare. With
+        # finite actions they stay, since those have no other noise.
         rarer = usual.random_share * (share**2 if fit.policy.actions.continuous else 1.0)
         return NoisyExplorer(fit, replace(usual, noise=share * usual.noise, random_share=rarer))
     return NoveltyExplorer(fit, samples, n_steps, unrewarded)

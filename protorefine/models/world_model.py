@@ -98,6 +98,11 @@ class WorldModel(ABC):
     def observations(self, states: np.ndarray) -> np.ndarray:
         return self.normaliser.restore(states, self.layout)
 
+    @cached_property
+    def unread(self) -> np.ndarray:
+        """(d,) True for the columns that vary, and that `observations` can only estimate."""
+        return np.zeros(len(self.layout.low), bool)
+
     def embed(self, observations: np.ndarray) -> np.ndarray:
         return self.normaliser(observations) @ self.metric
 

@@ -21,29 +21,32 @@ class BlockedRegression(NamedTuple):
     grams: np.ndarray  # (folds, p + 1, p + 1) XᵀX, with a constant last
     moments: np.ndarray  # (folds, p + 1, m) XᵀY
     squares: np.ndarray  # (m,) the diagonal of YᵀY over all blocks
+    ridges: np.ndarray  # (p + 1,)
 
     @classmethod
     def of(cls, regressors: np.ndarray, targets: np.ndarray) -> Self:
         """From (n, p) regressors and (n, m) targets, in the order of time.
 
-        A regressor that is constant but for a few rows is left out. Those rows would be fitted
-        exactly, and held-out errors would then jump about with the other regressors used.
+        A regressor that is constant but for k rows, with k small, gets a ridge of 1 / k. Those rows
+        would be fitted exactly, and held-out errors would then jump about with the regressors used.
         """
-        unusual = (regressors != np.median(regressors, axis=0)).mean(axis=0)
-        regressors = regressors * (unusual >= _RARE)
+        unusual = (regressors != np.median(regressors, axis=0)).sum(axis=0)
+        ridges = np.append(
+            _RIDGE + (unusual < _RARE * len(targets)) / np.maximum(unusual, 1), _RIDGE
+        )
         count, targets = len(targets), targets - targets.mean(axis=0)
         xs = np.array_split(np.column_stack([_standardised(regressors), np.ones(count)]), _FOLDS)
         grams = np.array([x.T @ x for x in xs])
         moments = np.array(
             [x.T @ y for x, y in zip(xs, np.array_split(targets, _FOLDS), strict=True)]
         )
-        return cls(grams / count, moments / count, np.square(targets).mean(axis=0))
+        return cls(grams / count, moments / count, np.square(targets).mean(axis=0), ridges)
 
     def errors(self, used: np.ndarray) -> np.ndarray:
         """(m,) each target's mean square error on the regressors with these indices."""
         used = np.append(used, -1)
         grams, moments = self.grams[:, used[:, None], used], self.moments[:, used]
-        system = grams.sum(axis=0) - grams + _RIDGE * np.eye(len(used))
+        system = grams.sum(axis=0) - grams + np.diag(self.ridges[used])
         weights = np.linalg.solve(system, moments.sum(axis=0) - moments)
         return self.squares + (weights * (grams @ weights - 2 * moments)).sum(axis=(0, 1))
 

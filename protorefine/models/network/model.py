@@ -4,6 +4,7 @@ Its formulas run on NumPy's arrays, or on JAX's for their gradients.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -141,7 +142,22 @@ class Ensemble(NamedTuple):
 @dataclass(frozen=True)
 class NetworkModel(WorldModel):
     ensemble: Ensemble
-    chosen_from: int = 0  # If it reads only some columns, the samples that they were chosen from.
+    # (1 + D, d) from a constant and the state to how far each column of a wide observation that it
+    # does not read is from the normaliser's example. Other columns have zeros.
+    estimates: np.ndarray
+    chosen_at: int  # The number of samples when the columns were chosen, or 0 if they were few.
+
+    @cached_property
+    def unread(self) -> np.ndarray:
+        return np.logical_or.reduce(self.estimates != 0)
+
+    def observations(self, states: np.ndarray) -> np.ndarray:
+        restored = super().observations(states)
+        return (
+            restored + self.estimates[0] + states @ self.estimates[1:]
+            if self.unread.any()
+            else restored
+        )
 
     @property
     def kind(self) -> str:

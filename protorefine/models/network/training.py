@@ -20,7 +20,7 @@ from protorefine.data.samples import Layout, Samples
 from protorefine.models.actions import Actions, sampled_limits
 from protorefine.models.kernel.regression import Ridge
 from protorefine.models.network.availability import abandoned
-from protorefine.models.network.columns import carried_over, chosen_columns
+from protorefine.models.network.columns import carried_over, chosen_columns, estimates_of_unread
 from protorefine.models.network.device import computing
 from protorefine.models.network.model import LOG_ODDS, Ensemble, NetworkModel, Networks, Thresholds
 from protorefine.models.network.noise import residual_noise
@@ -44,7 +44,7 @@ def fit_network_model(
     rng: np.random.Generator,
 ) -> NetworkModel:
     limits, terminated = sampled_limits(samples.actions), samples.terminated
-    columns, chosen_from = chosen_columns(layout, samples, previous, config.columns)
+    columns, chosen_at = chosen_columns(layout, samples, previous, config.columns)
     seen = np.vstack([samples.observations, samples.next_observations])
     normaliser = Normaliser.fit(layout, seen, columns)
     data = Batch.of(samples, normaliser, Actions(layout, limits))
@@ -98,7 +98,8 @@ def fit_network_model(
     metric = active_subspace(ensemble, data, config.max_rank, rng)
     kept = rng.permutation(len(samples))[:_SUPPORT]
     support = Support(layout, metric, data.states[kept], samples.actions[kept], samples.masks[kept])
-    return NetworkModel(layout, normaliser, support, limits, ensemble, chosen_from)
+    estimates = estimates_of_unread(normaliser, samples.observations)
+    return NetworkModel(layout, normaliser, support, limits, ensemble, estimates, chosen_at)
 
 
 def _paths(

@@ -32,3 +32,9 @@ def test_rare_spikes_in_useless_regressors_leave_the_errors_alone():
     targets = inputs + rng.normal(0, 0.3, (1000, 1))
     found = BlockedRegression.of(np.hstack([inputs, spikes]), targets).errors(np.arange(7))
     np.testing.assert_allclose(found, 0.3**2, rtol=0.1)
+
+
+def test_rare_pulses_still_explain_what_they_cause():
+    pulses = 1.0 * (np.arange(1000)[:, None] % 100 == 0)
+    found = BlockedRegression.of(pulses, pulses).errors(np.arange(1))
+    assert found < 0.02 * pulses.var()

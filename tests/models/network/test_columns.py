@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 from small_networks import SMALL_NETWORKS
 
-from protorefine.config import Columns, Config
+from protorefine.config import Columns, Config, Values
+from protorefine.control.coverage import Coverage
+from protorefine.control.evaluation import simulated_value
 from protorefine.data.samples import Layout, Samples
+from protorefine.learner.band import Band
 from protorefine.learner.fitting import fit_model
 from protorefine.models.goals.relabelling import GoalTask
 from protorefine.models.network.columns import carried_over, chosen_columns
@@ -68,21 +71,59 @@ def test_a_value_outside_the_dynamics_is_kept_if_it_can_matter(role):
 def test_a_state_that_is_truly_wide_is_kept_whole():
     rng = np.random.default_rng(0)
     pushes, seen = rng.uniform(-1, 1, (STEPS, 2)), rng.normal(size=(STEPS + 1, 90))
-    assert len(kept_of(seen, pushes, seen[:-1].sum(axis=1))) == 90  # Each value adds a little.
+    for costs in seen[:-1], seen[:-1, :40] ** 2:  # Each value adds a little.
+        assert len(kept_of(seen, pushes, costs.sum(axis=1))) == 90
     for step in range(STEPS):
         seen[step + 1] += 0.9 * seen[step]
     assert len(kept_of(seen, pushes, -(seen[1:] ** 2).sum(axis=1))) == 90
 
 
-def test_the_choice_lasts_until_the_samples_double_or_change_and_the_networks_outlast_it():
+@pytest.mark.parametrize("fault", ["state", "price", "reward"])
+def test_outliers_hide_no_column(fault):
+    seen, pushes = springs(np.random.default_rng(0))
+    rewards = seen[:-1, 70] * pushes[:, 0] - seen[1:, 0] ** 2
+    if fault == "reward":
+        rewards[500] = -1000
+    else:
+        seen[1000:1005, 4 if fault == "state" else 70] = 9999
+    assert kept_of(seen, pushes, rewards) >= {*range(8), 70}
+
+
+@pytest.fixture(scope="module")
+def model():
     seen, pushes = springs(rng := np.random.default_rng(0))
     layout, samples = described(seen, pushes, -(seen[1:, 0] ** 2))
     config = Config.from_mapping(SMALL_NETWORKS).network
-    model = fit_network_model(layout, samples[:1500], None, config, rng)
+    return fit_network_model(layout, samples[:1500], None, config, rng)
+
+
+def test_a_policy_is_valued_unless_it_reads_a_column_that_the_model_leaves_out(model):
+    seen, _ = springs(np.random.default_rng(0))
+    coverage = Coverage.of(model, model.normaliser, Values())
+    starts, unread = seen[10:1000:100], np.flatnonzero(model.unread)
+    places, speeds, returns = starts[:, :4], starts[:, 4:8], 0
+    for step in range(30):
+        speeds = 0.8 * speeds - 0.2 * np.sin(places)
+        places = places + 0.3 * speeds
+        returns -= 0.8**step * places[:, 0] ** 2
+    found = simulated_value(coverage, 0.8, lambda rows: 0 * rows[:, :4], starts)
+    assert found.mean() == pytest.approx(returns.mean(), rel=0.25)
+    with pytest.raises(ValueError, match="wide_above"):
+        simulated_value(coverage, 0.8, lambda rows: rows[:, unread[:4]] / 10, starts)
+    # What follows from the state is estimated from it, where the model shows an observation.
+    derived = unread[unread < 48]
+    errors = (model.observations(model.normaliser(seen)) - seen)[:, derived]
+    assert errors.std() < 0.4 * seen[:, derived].std()
+
+
+def test_the_choice_lasts_until_the_samples_double_or_change_and_the_networks_outlast_it(model):
+    seen, pushes = springs(rng := np.random.default_rng(0))
+    layout, samples = described(seen, pushes, -(seen[1:, 0] ** 2))
+    config = Config.from_mapping(SMALL_NETWORKS).network
     columns = model.normaliser.columns
     assert len(columns) <= 16
-    same, chosen_from = chosen_columns(layout, samples[:2999], model, config.columns)
-    assert np.array_equal(same, columns) and chosen_from == 1500
+    same, chosen_at = chosen_columns(layout, samples[:2999], model, config.columns)
+    assert np.array_equal(same, columns) and chosen_at == 1500
     assert chosen_columns(layout, samples, model, config.columns)[1] == 3000
     seen[:, 70] = np.arange(STEPS + 1) > 1600
     changed = described(seen, pushes, samples.rewards)[1][:2000]
@@ -96,12 +137,17 @@ def test_the_choice_lasts_until_the_samples_double_or_change_and_the_networks_ou
     assert not np.delete(after, outputs, axis=2).any()
 
 
-def test_labels_and_narrow_observations_are_left_alone():
+def test_labels_baselines_bandits_and_narrow_observations_are_left_alone():
     seen, pushes = springs(np.random.default_rng(0))
     seen[:, 80] = seen[:, 80] > 0
     layout, samples = described(seen, pushes, seen[1:, 0])
     labelled = replace(layout, categorical=np.arange(88) == 80)
     assert 80 in chosen_columns(labelled, samples, None, Columns())[0]
+    own = described(seen[:, :84], pushes, seen[1:, 0])[0]
+    beside = Band(84, np.ones(4)).layout(own)
+    assert {84, 85, 86, 87} < set(chosen_columns(beside, samples, None, Columns())[0])
+    bandit = replace(samples, terminated=~samples.terminated)
+    assert chosen_columns(layout, bandit, None, Columns())[0] is None
     assert chosen_columns(*described(seen[:, :64], pushes, seen[1:, 0]), None, Columns())[0] is None
 
 
