@@ -40,13 +40,18 @@ def row(task: str, rivals: Rivals) -> list[str]:
     solved, least = math.isfinite(steps), fastest.median_cost("cpu_seconds", "meet")
     cells = [task, str(len(peers)), f"{steps:,.0f}, {rounded(seconds)} s" if solved else "missed"]
     if math.isfinite(least):
-        cells.append(f"{fewest.label} {fewest.median_cost('steps', 'meet'):,.0f}")
-        cells.append(f"{fastest.label} {rounded(least)} s")
+        cells.append(f"{name_of(fewest)} {fewest.median_cost('steps', 'meet'):,.0f}")
+        cells.append(f"{name_of(fastest)} {rounded(least)} s")
         return [*cells, f"{rounded(least / seconds)}x" if solved else ""]
-    peaks = {peer.label: max(median_curve(peer), key=lambda check: check[2]) for peer in peers}
+    peaks = {name_of(peer): max(median_curve(peer), key=lambda check: check[2]) for peer in peers}
     best = max(peaks, key=lambda name: peaks[name][2])
     at, _, score = peaks[best]
     return [*cells, f"none; {best} scores {rounded(score)} at {at:,.0f}", "none", ""]
+
+
+def name_of(series: Series) -> str:
+    """Without its settings."""
+    return series.label.partition(":")[0]
 
 
 def rounded(number: float) -> str:
@@ -65,13 +70,13 @@ def median_curve(series: Series) -> np.ndarray:
 
 
 def figure(found: dict[str, Rivals], column: int, label: str) -> Figure:
-    names = sorted({series.label for rivals in found.values() for series in rivals} - {OURS})
+    names = sorted({name_of(series) for rivals in found.values() for series in rivals} - {OURS})
     colours = dict(zip(names, colormaps["tab20"].colors, strict=False)) | {OURS: "black"}
     (drawn, axes), handles = panels(found, label), {}
     for task, ax in axes.items():
         ax.axhline(BY_ID[task].target, color="grey", linestyle=":")
         for series in found[task]:
-            name, curve = series.label, median_curve(series)
+            name, curve = name_of(series), median_curve(series)
             width = 2.5 if name == OURS else 1.2
             (handles[name],) = ax.plot(curve[:, column], curve[:, 2], c=colours[name], lw=width)
     order = [OURS, *names]

@@ -40,9 +40,11 @@ held() {
   "${benchmark[@]}" --repeats 5 cartpole pendulum acrobot mountaincar mountaincarcontinuous \
     noisycartpole noisypendulum rotatednoisypendulum puddleworld \
     ${options[@]+"${options[@]}"}
-  "${benchmark[@]}" --repeats 5 lunarlandercontinuous reacher inverteddoublependulum halfcheetah \
-    hopper walker2d pusher swimmer ${options[@]+"${options[@]}"}
-  "${benchmark[@]}" --repeats 3 lunarlander bipedalwalker ${options[@]+"${options[@]}"}
+  "${benchmark[@]}" --repeats 5 lunarlandercontinuous reacher inverteddoublependulum \
+    pusher swimmer ${options[@]+"${options[@]}"}
+  "${benchmark[@]}" --repeats 3 lunarlander ${options[@]+"${options[@]}"}
+  "${benchmark[@]}" --repeats 1 hopper walker2d halfcheetah ant humanoid bipedalwalker \
+    ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --report-only --pack "$folder/held.jsonl" > /dev/null
 }
 
@@ -95,6 +97,12 @@ peers() {
 race() {
   local folder=$folder/race
   compare --algos rltools --seeds 3 --stop-at-target --max-cpu 20 --env Pendulum-v1
+  # RLtools' defaults, whose step costs a twentieth of that of its authors' settings for MuJoCo.
+  local small=rltools:ACTOR_HIDDEN_DIM=64,CRITIC_HIDDEN_DIM=64,ACTOR_BATCH_SIZE=100
+  small+=,CRITIC_BATCH_SIZE=100,OPTIMIZER_ALPHA=1e-3,OPTIMIZER_EPSILON=1e-7,ALPHA=0.5
+  local long=(--algos "$small" --seeds 1 -n 1000000 --stop-at-target --eval-episodes 5 --final-episodes 5)
+  compare "${long[@]}" --max-cpu 700 --env HalfCheetah-v5 --target 5000
+  compare "${long[@]}" --max-cpu 600 --env Hopper-v5 --target 3000
 }
 
 for part in ${parts[@]+"${parts[@]}"}; do "$part"; done
