@@ -26,8 +26,9 @@ from protorefine.models.normaliser import Normaliser
 
 _INPUTS = "column", "label", "mean", "scale", "low", "high", "floor", "ceiling", "example"
 _COORDINATES = "sources", "labels", *_INPUTS[2:]  # Format 2's names for the same.
+_DRAWS, _BINARY_NOISE = 3600, 1.7 / 3
 _FARTHEST = 1e6  # Format 2 had no floor or ceiling, and clipped every state here.
-# From the parts of a name in format 2's model to those in version 2 of the cache.
+# From the parts of a name in format 2's model to those in version 3 of the cache.
 _CACHE_NAMES = {
     "coordinates": "normaliser",
     "sources": "columns",
@@ -130,7 +131,7 @@ def _from_progress(
         "counts_excluded": choice["counted"],
         "random_state": progress["rng"],
         "last_fit": progress["report"],
-        "cache_version": 2,
+        "cache_version": 3,
         FROM_FORMAT_2: True,
     }
     rows = history["dynamics_from"], history["rewards_from"]
@@ -210,11 +211,27 @@ def _from_continuous(kind: str, old: Arrays) -> Arrays:
     # A model is estimated again from the samples if its reward had narrow RBFs, or if its networks
     # added a terminal reward to the usual one.
     usable = not any("/sharp/" in name or "/ending/networks/" in name for name in model)
+    if kind == "network":
+        cached |= _as_network_cache(cached)
     cache = _one_of("model", kind, cached) if usable else _none("model")
     cache |= _none("goal_examples")
     if aim and usable:
         cache |= {"goal_examples": np.array("goals"), "goal_examples/goals": aim["examples"]}
     return _one_of("policy", "layers", policy) | _planning(numbers, goal) | _inside("cache", cache)
+
+
+def _as_network_cache(cached: Arrays) -> Arrays:
+    """Format 2's networks read every column, and their noise was normal, with these deviations."""
+    reading = Reading(dict(cached), {}, {})
+    noise = Array("float D").read("ensemble/noise", reading)
+    binary = Array("bool D").read("ensemble/binary", reading)
+    example = Array("float d").read("normaliser/example", reading)
+    normals = np.random.default_rng(0).standard_normal((_DRAWS, len(noise)))
+    return {
+        "ensemble/noise": (normals * np.where(binary, _BINARY_NOISE, noise)).astype(np.float32),
+        "estimates": np.zeros((1 + len(noise), len(example))),
+        "chosen_at": np.array(0, np.int64),
+    }
 
 
 def _from_counts(layout: Layout, old: Arrays) -> Arrays:

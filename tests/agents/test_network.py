@@ -147,7 +147,9 @@ def test_a_loaded_agent_answers_exactly_as_the_saved_one(agent, copy):
     assert copy.policy_value(steer, seen[0]) == agent.policy_value(steer, seen[0])
 
 
-def test_resuming_from_one_file_repeats(agent, copy, folder):
+def test_resuming_from_one_file_repeats(agent, copy, folder, monkeypatch):
+    # The handover may keep the saved policy, which would hide any difference between the plans.
+    monkeypatch.setattr(update, "with_better_policy", lambda fit, *_: fit)
     twin = PrototypeLSPI.load(folder / "agent", balance(), tensorboard_log=None)
     for each in (copy, twin):
         assert each.learn(20, reset_num_timesteps=False).last_fit.samples == 1320
