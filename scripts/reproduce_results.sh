@@ -97,11 +97,12 @@ peers() {
 race() {
   local folder=$folder/race
   compare --algos rltools --seeds 3 --stop-at-target --max-cpu 20 --env Pendulum-v1
+  compare --algos sbx_sac --seeds 3 --stop-at-target --max-cpu 150 --env Pendulum-v1
   # RLtools' defaults, whose step costs a twentieth of that of its authors' settings for MuJoCo.
   local small=rltools:ACTOR_HIDDEN_DIM=64,CRITIC_HIDDEN_DIM=64,ACTOR_BATCH_SIZE=100
   small+=,CRITIC_BATCH_SIZE=100,OPTIMIZER_ALPHA=1e-3,OPTIMIZER_EPSILON=1e-7,ALPHA=0.5
   compare --algos "$small" --seeds 1 -n 1000000 --stop-at-target --max-cpu 700 \
-    --env HalfCheetah-v5 --target 5000 --eval-episodes 5 --final-episodes 5
+    --env HalfCheetah-v5 Hopper-v5 --target 5000 3000 --eval-episodes 5 --final-episodes 5
 }
 
 for part in ${parts[@]+"${parts[@]}"}; do "$part"; done
