@@ -26,7 +26,8 @@ from protorefine.models.normaliser import Normaliser
 
 _INPUTS = "column", "label", "mean", "scale", "low", "high", "floor", "ceiling", "example"
 _COORDINATES = "sources", "labels", *_INPUTS[2:]  # Format 2's names for the same.
-_DRAWS, _BINARY_NOISE = 3600, 1.7 / 3
+_DRAWS = 3600  # Format 2's normal noise becomes a table of this many draws.
+_BINARY_NOISE = 1.7 / 3  # Its deviation on a binary variable's output, which made it near logistic.
 _FARTHEST = 1e6  # Format 2 had no floor or ceiling, and clipped every state here.
 # From the parts of a name in format 2's model to those in version 3 of the cache.
 _CACHE_NAMES = {
@@ -211,7 +212,7 @@ def _from_continuous(kind: str, old: Arrays) -> Arrays:
     # A model is estimated again from the samples if its reward had narrow RBFs, or if its networks
     # added a terminal reward to the usual one.
     usable = not any("/sharp/" in name or "/ending/networks/" in name for name in model)
-    if kind == "network":
+    if usable and kind == "network":
         cached |= _as_network_cache(cached)
     cache = _one_of("model", kind, cached) if usable else _none("model")
     cache |= _none("goal_examples")

@@ -35,7 +35,7 @@ class BlockedRegression(NamedTuple):
             _RIDGE + (unusual < _RARE * len(targets)) / np.maximum(unusual, 1), _RIDGE
         )
         count, targets = len(targets), targets - targets.mean(axis=0)
-        xs = np.array_split(np.column_stack([_standardised(regressors), np.ones(count)]), _FOLDS)
+        xs = np.array_split(np.column_stack([standardised(regressors), np.ones(count)]), _FOLDS)
         grams = np.array([x.T @ x for x in xs])
         moments = np.array(
             [x.T @ y for x, y in zip(xs, np.array_split(targets, _FOLDS), strict=True)]
@@ -59,8 +59,8 @@ def kernel_residuals(
     Half of the RBFs are wide and read both inputs, and the others are narrow and read the states.
     Each target gets the ridge with the least error.
     """
-    states, centred = _standardised(states), targets - targets.mean(axis=0)
-    both = np.hstack([states, _standardised(actions)])
+    states, centred = standardised(states), targets - targets.mean(axis=0)
+    both = np.hstack([states, standardised(actions)])
     narrow = (_rbfs(states, centres // 4, width) for width in _NARROW)
     features = np.hstack([both, _rbfs(both, centres // 2, _WIDE), *narrow])
     variances, axes = np.linalg.eigh(features.T @ features)
@@ -81,6 +81,7 @@ def _rbfs(inputs: np.ndarray, count: int, width: float) -> np.ndarray:
     return values - values.mean(axis=0)
 
 
-def _standardised(columns: np.ndarray) -> np.ndarray:
+def standardised(columns: np.ndarray) -> np.ndarray:
+    """Each column with a mean of 0 and a deviation of 1, or all 0 if it is constant."""
     scale = np.where(np.ptp(columns, axis=0), columns.std(axis=0), np.inf)
     return (columns - columns.mean(axis=0)) / np.where(scale > 0, scale, np.inf)

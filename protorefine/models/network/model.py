@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from protorefine.models.normaliser import Batch
+from protorefine.models.normaliser import Batch, Normaliser
 from protorefine.models.world_model import Step, WorldModel
 
 LOG_ODDS = 3.0  # Of a binary variable, for each unit of a network's output.
@@ -157,6 +158,19 @@ class NetworkModel(WorldModel):
             restored + self.estimates[0] + states @ self.estimates[1:]
             if self.unread.any()
             else restored
+        )
+
+    def carried_over(self, normaliser: Normaliser) -> Ensemble:
+        """The networks on other coordinates. A new one starts with weights of zero."""
+        old, ensemble = self.normaliser, self.ensemble
+        same = normaliser.columns[:, None] == old.columns
+        same &= np.isclose(normaliser.labels[:, None], old.labels, 0, 0, equal_nan=True)
+        actions = np.eye(ensemble.dynamics.skip.shape[1] - len(old.columns))
+        steps, ending = block_diag(same, actions, same), ensemble.termination
+        return ensemble._replace(
+            dynamics=ensemble.dynamics.between(block_diag(same, actions), block_diag(same, same)),
+            reward=ensemble.reward.between(steps, np.eye(1)),
+            termination=ending and ending.between(steps, np.eye(2)),
         )
 
     @property

@@ -20,7 +20,7 @@ from protorefine.data.samples import Layout, Samples
 from protorefine.models.actions import Actions, sampled_limits
 from protorefine.models.kernel.regression import Ridge
 from protorefine.models.network.availability import abandoned
-from protorefine.models.network.columns import carried_over, chosen_columns, estimates_of_unread
+from protorefine.models.network.columns import chosen_columns, estimates_of_unread
 from protorefine.models.network.device import computing
 from protorefine.models.network.model import LOG_ODDS, Ensemble, NetworkModel, Networks, Thresholds
 from protorefine.models.network.noise import residual_noise
@@ -48,7 +48,7 @@ def fit_network_model(
     seen = np.vstack([samples.observations, samples.next_observations])
     normaliser = Normaliser.fit(layout, seen, columns)
     data = Batch.of(samples, normaliser, Actions(layout, limits))
-    start = carried_over(previous, normaliser) if previous else None
+    start = previous.carried_over(normaliser) if previous else None
 
     inputs, changes = np.hstack([data.states, data.encodings]), data.next_states - data.states
     # A terminal reward follows another law, so the step before stands in for a terminal step.

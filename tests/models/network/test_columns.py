@@ -13,7 +13,7 @@ from protorefine.data.samples import Layout, Samples
 from protorefine.learner.band import Band
 from protorefine.learner.fitting import fit_model
 from protorefine.models.goals.relabelling import GoalTask
-from protorefine.models.network.columns import carried_over, chosen_columns
+from protorefine.models.network.columns import chosen_columns
 from protorefine.models.network.training import fit_network_model
 from protorefine.models.normaliser import Normaliser
 
@@ -132,7 +132,7 @@ def test_the_choice_lasts_until_the_samples_double_or_change_and_the_networks_ou
     wider = Normaliser.fit(layout, seen)
     states, outputs = rng.normal(size=(5, 88)), np.r_[columns, 88 + columns]
     before = model.ensemble.dynamics(np.hstack([states[:, columns], pushes[:5]]))
-    after = carried_over(model, wider).dynamics(np.hstack([states, pushes[:5]]))
+    after = model.carried_over(wider).dynamics(np.hstack([states, pushes[:5]]))
     assert np.allclose(after[..., outputs], before, atol=1e-4)
     assert not np.delete(after, outputs, axis=2).any()
 
