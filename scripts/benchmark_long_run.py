@@ -54,7 +54,7 @@ def measure(
             f"{1e6 * seconds / steps:.0f}",
             f"{peak_megabytes():.0f}",
             f"{fit.samples:,}",
-            f"{fit.model_states:,}",
+            f"{fit.model_states:,}" if fit.model_states else "",
             f"{run_episodes(agent, envs, EPISODE_SEEDS).mean:.1f}",
         )
 

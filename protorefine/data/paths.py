@@ -1,23 +1,29 @@
 """Which sample follows which, in the order taken and with vector environments interleaved."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
 from protorefine.data.samples import Samples
+
+_KEYS_AT_ONCE = 1000
 
 
 def following(samples: Samples) -> np.ndarray:
     """(n,) the row of each sample's next step in its episode, or -1."""
     rows = np.full(len(samples), -1)
     waiting: defaultdict[bytes, list[int]] = defaultdict(list)
-    before, after = map(observation_keys, (samples.observations, samples.next_observations))
+    keys = map(_keys, (samples.observations, samples.next_observations))
     ended = samples.terminated | samples.truncated
-    for row, (first, last) in enumerate(zip(samples.starts.tolist(), ended.tolist(), strict=True)):
-        if not first and waiting[before[row]]:
-            rows[waiting[before[row]].pop()] = row  # the latest: an older one was abandoned
+    steps = zip(*keys, samples.starts.tolist(), ended.tolist(), strict=True)
+    for row, (before, after, first, last) in enumerate(steps):
+        if not first and before in waiting:
+            rows[waiting[before].pop()] = row  # the latest: an older one was abandoned
+            if not waiting[before]:
+                del waiting[before]
         if not last:
-            waiting[after[row]].append(row)
+            waiting[after].append(row)
     return rows
 
 
@@ -55,3 +61,9 @@ def time_limit(samples: Samples) -> int:
 def observation_keys(observations: np.ndarray) -> list[bytes]:
     """The bytes of each row, which are equal exactly if the rows are."""
     return [row.tobytes() for row in observations + 0.0]  # adding zero makes -0.0 into 0.0
+
+
+def _keys(observations: np.ndarray) -> Iterator[bytes]:
+    """`observation_keys`, made a few at a time, since together they would double the memory."""
+    for start in range(0, len(observations), _KEYS_AT_ONCE):
+        yield from observation_keys(observations[start : start + _KEYS_AT_ONCE])

@@ -164,4 +164,7 @@ def stretches(previous: np.ndarray, length: int) -> np.ndarray:
 
 
 def _grown(array: np.ndarray, rows: int) -> np.ndarray:
-    return np.concatenate([array, np.ones((rows - len(array), *array.shape[1:]), array.dtype)])
+    """New rows are True in a mask, and elsewhere zeros, which take no memory until written."""
+    grown = (np.ones if array.dtype == bool else np.zeros)((rows, *array.shape[1:]), array.dtype)
+    grown[: len(array)] = array
+    return grown

@@ -60,6 +60,8 @@ def update(
     n_new = int(regimes.is_current(buffer.steps[buffer.row(state.fitted_at) :]).sum())
     if offline := mostly_offline(buffer, samples, config):
         samples = samples if task else narrowed(layout, samples, config)  # if the log is very wide
+        # No later samples will correct a plan that exploits the model's errors.
+        config = replace(config, network=replace(config.network, falls_suffice=False))
 
     # 2. Choose the kind of model, and decide whether to go on from the previous fit.
     previous = state.fit if _same_task(state, regimes, memory, task) else None

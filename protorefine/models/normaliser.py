@@ -1,5 +1,6 @@
 """Observations as normalised states: unit-free numbers, with a label as one flag for each value."""
 
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -32,15 +33,11 @@ class Normaliser(NamedTuple):
     example: np.ndarray  # (d,) an observation, which supplies the values that never varied
 
     @classmethod
-    def fit(cls, layout: Layout, observations: np.ndarray, among: np.ndarray | None = None) -> Self:
-        """Scales come from the data alone, as a space's bounds are often loose or infinite.
-
-        If `among` lists columns, the others get no coordinate either.
-        """
+    def fit(cls, layout: Layout, observations: np.ndarray) -> Self:
+        """Scales come from the data alone, as a space's bounds are often loose or infinite."""
         limits = saturation_limits(layout, observations)
         observations = observations.clip(*limits)
         varying = np.flatnonzero((observations != observations[0]).any(axis=0))
-        varying = varying if among is None else np.intersect1d(varying, among)
         found: list[tuple[int, float]] = []
         for column in varying if len(varying) else [0]:
             seen = np.unique(observations[:, column]).tolist() if layout.categorical[column] else []
@@ -59,6 +56,17 @@ class Normaliser(NamedTuple):
         low, high = (low - mean) / scale, (high - mean) / scale
         floor, ceiling = ((limits[:, columns] - mean) / scale).clip(-FARTHEST, FARTHEST)
         return cls(columns, labels, mean, scale, low, high, floor, ceiling, observations[0].copy())
+
+    @classmethod
+    def of_columns(cls, layout: Layout, samples: Samples, among: np.ndarray) -> Self:
+        """Only these columns get coordinates, and only they are copied."""
+        low, high, categorical = layout.low[among], layout.high[among], layout.categorical[among]
+        both = samples.observations, samples.next_observations
+        seen = np.vstack([part.take(among, axis=1) for part in both])
+        narrow = cls.fit(replace(layout, low=low, high=high, categorical=categorical), seen)
+        example = samples.observations[0].copy()
+        example[among] = narrow.example
+        return narrow._replace(columns=among[narrow.columns], example=example)
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         states = (_values(observations, self.columns, self.labels) - self.mean) / self.scale

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from agent_envs import Corridor, Sampled
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from small_networks import SMALL_NETWORKS
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from protorefine import PrototypeLSPI
@@ -86,3 +87,11 @@ def test_a_basis_for_counts_is_refused_on_continuous_states(basis, tmp_path):
 def test_a_basis_for_counts_has_whole_numbers_counted_though_they_seldom_repeat(basis, kind):
     env = Sampled(MultiDiscrete([90, 90]), Discrete(2))
     assert PrototypeLSPI(env, basis=basis, max_states=32, seed=0).learn(60).model_kind == kind
+
+
+def test_networks_of_a_log_keep_the_uncertainty_that_falls_replace_online():
+    settings = {"model": "network", "seed": 0, **SMALL_NETWORKS}
+    online = PrototypeLSPI("CartPole-v1", **settings).learn(60)
+    logged = PrototypeLSPI("CartPole-v1", **settings).fit(online.transitions())
+    assert online._learner.state.fit.model.ensemble.uncertainty == 0
+    assert logged._learner.state.fit.model.ensemble.uncertainty > 0

@@ -55,5 +55,7 @@ def estimates_of_unread(normaliser: Normaliser, observations: np.ndarray) -> np.
     estimates = np.zeros((1 + len(normaliser.columns), some.shape[1]))
     if len(unread):
         states = np.column_stack([np.ones(len(some)), normaliser(some)])
-        estimates[:, unread] = regress(states, winsorised(some[:, unread]) - normaliser.example[unread])
+        estimates[:, unread] = regress(
+            states, winsorised(some[:, unread]) - normaliser.example[unread]
+        )
     return estimates

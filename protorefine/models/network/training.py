@@ -45,8 +45,8 @@ def fit_network_model(
 ) -> NetworkModel:
     limits, terminated = sampled_limits(samples.actions), samples.terminated
     columns, chosen_at = chosen_columns(layout, samples, previous, config.columns)
-    seen = np.vstack([samples.observations, samples.next_observations])
-    normaliser = Normaliser.fit(layout, seen, columns)
+    among = np.arange(len(layout.low)) if columns is None else columns
+    normaliser = Normaliser.of_columns(layout, samples, among)
     data = Batch.of(samples, normaliser, Actions(layout, limits))
     start = previous.carried_over(normaliser) if previous else None
 
@@ -69,8 +69,9 @@ def fit_network_model(
     reward = _fit_reward(steps, normalised, start and _first(start.reward), config, rng)
 
     paths = _paths(ahead, (_NOISE_PATHS,), config.noise_steps, rng)
+    falls = bool(terminated.any() and survival_pay(samples) > 0)
     # If episodes can end and going on is not paid, more noise would teach a lander to hover.
-    lasting = survival_pay(samples) > 0 or not terminated.any()
+    lasting = bool(config.noise_steps) and (falls or not terminated.any())
     on_paths = inputs[paths], targets[paths]
     noise, usual_error = residual_noise(dynamics, *on_paths, binary, config.min_noise, lasting, rng)
     explained = terminated & config.termination_thresholds
@@ -87,7 +88,7 @@ def fit_network_model(
         units,
         noise,
         usual_error,
-        config.uncertainty,
+        0.0 if falls and config.falls_suffice else config.uncertainty,
         np.column_stack([[low, high], reward_range]),
         np.array([last.min(), last.max()]),
     )

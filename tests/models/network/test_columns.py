@@ -1,5 +1,6 @@
 """Which columns of a wide observation the networks keep."""
 
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from small_networks import SMALL_NETWORKS
 from protorefine.config import Columns, Config, Values
 from protorefine.control.coverage import Coverage
 from protorefine.control.evaluation import simulated_value
+from protorefine.data.paths import following
 from protorefine.data.samples import Layout, Samples
 from protorefine.learner.band import Band
 from protorefine.learner.fitting import fit_model
@@ -22,8 +24,8 @@ STEPS = 3000
 
 def described(seen, pushes, rewards):
     """The layout and the samples of one long episode."""
-    width, never = seen.shape[1], np.zeros(STEPS, bool)
-    bounds, masks = np.full(width, np.inf), np.zeros((2, STEPS, 0), bool)
+    width, never = seen.shape[1], np.zeros(len(pushes), bool)
+    bounds, masks = np.full(width, np.inf), np.zeros((2, len(pushes), 0), bool)
     layout = Layout(-bounds, bounds, np.zeros(width, bool), False, 0, pushes.shape[1])
     return layout, Samples(seen[:-1], pushes, rewards, seen[1:], never, never, never, *masks)
 
@@ -159,3 +161,20 @@ def test_an_achieved_goal_is_kept_though_it_follows_from_the_state():
     config = Config.from_mapping(SMALL_NETWORKS)
     model = fit_model("network", layout, samples, None, task, config, rng)
     assert np.corrcoef(model.predict(samples).rewards, samples.rewards)[0, 1] > 0.9
+
+
+def test_a_fit_copies_no_unread_column_of_all_the_samples():
+    rng, count = np.random.default_rng(0), 20_000
+    seen = rng.normal(size=(count + 1, 200))
+    layout, samples = described(seen, np.zeros((count, 1)), np.zeros(count))
+    tracemalloc.start()
+    try:
+        narrow = Normaliser.of_columns(layout, samples, np.array([3, 7]))
+        ahead = following(samples)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < seen.nbytes / 3
+    assert np.array_equal(ahead[:-1], np.arange(1, count))
+    assert np.allclose(narrow(seen), Normaliser.fit(layout, seen)(seen)[:, [3, 7]], atol=1e-3)
+    assert np.array_equal(narrow.example, seen[0])
