@@ -28,8 +28,9 @@ _INPUTS = "column", "label", "mean", "scale", "low", "high", "floor", "ceiling",
 _COORDINATES = "sources", "labels", *_INPUTS[2:]  # Format 2's names for the same.
 _DRAWS = 3600  # Format 2's normal noise becomes a table of this many draws.
 _BINARY_NOISE = 1.7 / 3  # Its deviation on a binary variable's output, which made it near logistic.
+_UNCERTAINTY = 0.005  # Format 2's networks all had this.
 _FARTHEST = 1e6  # Format 2 had no floor or ceiling, and clipped every state here.
-# From the parts of a name in format 2's model to those in version 3 of the cache.
+# From the parts of a name in format 2's model to those in version 4 of the cache.
 _CACHE_NAMES = {
     "coordinates": "normaliser",
     "sources": "columns",
@@ -132,7 +133,7 @@ def _from_progress(
         "counts_excluded": choice["counted"],
         "random_state": progress["rng"],
         "last_fit": progress["report"],
-        "cache_version": 3,
+        "cache_version": 4,
         FROM_FORMAT_2: True,
     }
     rows = history["dynamics_from"], history["rewards_from"]
@@ -230,6 +231,7 @@ def _as_network_cache(cached: Arrays) -> Arrays:
     normals = np.random.default_rng(0).standard_normal((_DRAWS, len(noise)))
     return {
         "ensemble/noise": (normals * np.where(binary, _BINARY_NOISE, noise)).astype(np.float32),
+        "ensemble/uncertainty": np.array(_UNCERTAINTY),
         "estimates": np.zeros((1 + len(noise), len(example))),
         "chosen_at": np.array(0, np.int64),
     }

@@ -43,7 +43,7 @@ from protorefine.models.normaliser import Normaliser
 from protorefine.models.support import Support
 from protorefine.models.world_model import WorldModel
 
-VERSION = 3
+VERSION = 4
 
 _POSITIVE = Array("float D", lambda sizes, _: np.isfinite(sizes) & (sizes > 0))
 
@@ -166,7 +166,7 @@ _NETWORK = Record(
         change_units=_POSITIVE,
         noise=Array("single _draws D", lambda x, _: np.isfinite(x) & (len(x) > 0)),
         usual_error=Array("float", lambda error, _: 0 < error < np.inf),
-        uncertainty=Given("uncertainty"),
+        uncertainty=between("float", 0, np.inf),
         limits=Array("float 2 D+1"),
         terminal_rewards=Array("float 2"),
     ),
@@ -198,7 +198,7 @@ def read(
 ) -> WorldModel | None:
     known = {"c": plan.policy.actions.grid_encodings.shape[1]}
     known |= {"G": len(goal.scale)} if goal else {}
-    given = {"layout": layout, "kernel": config.kernel, "uncertainty": config.network.uncertainty}
+    given = {"layout": layout, "kernel": config.kernel}
     model, examples = read_all(_CACHE, "cache", arrays, sizes | known, **given)
     require("goal_examples", (examples is not None) == bool(model and goal))
     return GoalModel.of(model, goal, examples, config) if model and goal else model

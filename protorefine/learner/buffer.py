@@ -62,6 +62,10 @@ class ReplayBuffer:
         return self._arrays["offline"][: self._size]
 
     @property
+    def mostly_logged(self) -> bool:
+        return bool(2 * self.offline.sum() > len(self))
+
+    @property
     def previous(self) -> np.ndarray:
         """(n,) the number of the step before each in its episode, or -1."""
         return self._arrays["previous"][: self._size]

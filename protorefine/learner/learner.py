@@ -105,7 +105,7 @@ class Learner:
         if offline and (width := self.caution.width) is not None:
             # A log that is too small to set the width must not lift the limit that holds.
             kept = np.minimum(width, self._width_without_log())
-            self.caution.width, self._explorer = None if _mostly_logged(self.buffer) else kept, None
+            self.caution.width, self._explorer = None if self.buffer.mostly_logged else kept, None
         if thin:
             self.thin()
         if self._explorer is not None:
@@ -345,7 +345,7 @@ class Learner:
         return EpsilonGreedy(self.actions, self.controller)
 
     def _first_width(self, wide: ReplayBuffer) -> np.ndarray:
-        if self.state.fit and _mostly_logged(wide):
+        if self.state.fit and wide.mostly_logged:
             return logged_width(
                 self.state.fit, wide.layout, wide.samples[wide.offline], self.config
             )
@@ -358,7 +358,3 @@ class Learner:
         if band.deviation is None:
             return np.array([first if self.caution.share is None else np.inf])
         return np.where(band.deviation < WHOLE_RANGE, np.inf, first)
-
-
-def _mostly_logged(buffer: ReplayBuffer) -> bool:
-    return bool(2 * buffer.offline.sum() > len(buffer))

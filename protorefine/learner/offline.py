@@ -45,7 +45,7 @@ _MAX_WEIGHT = 20  # In visits, so that one busy state does not stand for the beh
 
 def mostly_offline(buffer: ReplayBuffer, samples: Samples, config: Config) -> bool:
     """True while most transitions are offline data. The policy is then kept near their policy."""
-    if not config.offline.guard or 2 * buffer.offline.sum() <= len(buffer):
+    if not config.offline.guard or not buffer.mostly_logged:
         return False
     count, width = samples.observations.shape
     testable = count >= max(_FEWEST_SAMPLES, 2 * width)

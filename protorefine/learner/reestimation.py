@@ -10,7 +10,7 @@ from protorefine.learner.fit import Fit
 from protorefine.learner.fitting import fit_model
 from protorefine.learner.memory import Memory
 from protorefine.learner.threads import fitting_threads
-from protorefine.learner.training_data import prepared
+from protorefine.learner.training_data import config_for, prepared
 from protorefine.models.goals.model import GoalModel
 from protorefine.models.goals.reward import FittedGoal
 from protorefine.models.world_model import Model
@@ -30,6 +30,7 @@ def reestimate_model(
     It has a generator of its own, so that a run does not depend on when the model is first needed.
     """
     rng, task, fit = np.random.default_rng(0), goal and goal.task, None
+    config = config_for(buffer, config)
     with fitting_threads():
         buffer = memory.widened(prepared(buffer, task))
         samples = current_samples(buffer, regimes, kind, config, rng)

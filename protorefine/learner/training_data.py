@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from protorefine.config import Config
 from protorefine.data.paths import observation_keys
 from protorefine.data.samples import Layout, Samples
 from protorefine.learner.buffer import ReplayBuffer
@@ -27,6 +28,13 @@ def prepared(buffer: ReplayBuffer, task: GoalTask | None) -> ReplayBuffer:
         samples = replace(samples, observations=before, next_observations=after, rewards=rewards)
     terminated = samples.terminated | at_horizon(buffer.layout, samples)
     return buffer.with_samples(replace(samples, terminated=terminated))
+
+
+def config_for(buffer: ReplayBuffer, config: Config) -> Config:
+    """A log's plans always pay for uncertainty, since no later samples will show them wrong."""
+    if not buffer.mostly_logged:
+        return config
+    return replace(config, network=replace(config.network, falls_suffice=False))
 
 
 def at_horizon(layout: Layout, samples: Samples) -> np.ndarray:

@@ -16,7 +16,7 @@ from protorefine.learner.offline import keep_near_behaviour, mostly_offline
 from protorefine.learner.report import FitReport, held_out_errors
 from protorefine.learner.selection import Selection, fixed_kind, select_model, suits_counting
 from protorefine.learner.simplification import for_held_actions, narrowed
-from protorefine.learner.training_data import prepared
+from protorefine.learner.training_data import config_for, prepared
 from protorefine.models.goals.relabelling import GoalTask
 
 
@@ -47,6 +47,7 @@ def update(
 
     `task` is given if the environment has goals and a reward function for them.
     """
+    config = config_for(buffer, config)
     began, observed = time.process_time(), prepared(buffer, task)
     buffer = state.memory.widened(observed)
     unseen = buffer.since(state.fitted_at)
@@ -60,8 +61,6 @@ def update(
     n_new = int(regimes.is_current(buffer.steps[buffer.row(state.fitted_at) :]).sum())
     if offline := mostly_offline(buffer, samples, config):
         samples = samples if task else narrowed(layout, samples, config)  # if the log is very wide
-        # No later samples will correct a plan that exploits the model's errors.
-        config = replace(config, network=replace(config.network, falls_suffice=False))
 
     # 2. Choose the kind of model, and decide whether to go on from the previous fit.
     previous = state.fit if _same_task(state, regimes, memory, task) else None

@@ -11,6 +11,7 @@ from protorefine.models.outliers import saturation_limits
 
 MAX_LABELS = 32  # A label with more values is read as a number, which bounds the width.
 FARTHEST = 1e6  # States are always clipped here, so that their squares stay finite.
+_EXAMPLE_ROWS = 2000  # The unread columns of the example are saturated by this many samples.
 _MARGIN = 0.5  # Predictions may pass the samples' range by this many deviations.
 
 
@@ -30,7 +31,7 @@ class Normaliser(NamedTuple):
     high: np.ndarray
     floor: np.ndarray  # (D,) normalised limits for observed states, at which outliers saturate
     ceiling: np.ndarray
-    example: np.ndarray  # (d,) an observation, which supplies the values that never varied
+    example: np.ndarray  # (d,) an observation, which supplies the values that have no coordinate
 
     @classmethod
     def fit(cls, layout: Layout, observations: np.ndarray) -> Self:
@@ -64,7 +65,8 @@ class Normaliser(NamedTuple):
         both = samples.observations, samples.next_observations
         seen = np.vstack([part.take(among, axis=1) for part in both])
         narrow = cls.fit(replace(layout, low=low, high=high, categorical=categorical), seen)
-        example = samples.observations[0].copy()
+        some = samples.observations[:: 1 + len(samples) // _EXAMPLE_ROWS]
+        example = some[0].clip(*saturation_limits(layout, some))
         example[among] = narrow.example
         return narrow._replace(columns=among[narrow.columns], example=example)
 

@@ -12,6 +12,7 @@ from small_networks import SMALL_NETWORKS
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from protorefine import PrototypeLSPI
+from protorefine.config import Network
 from protorefine.learner.update import update
 
 PLANE = Box(-1, 1, (2,))
@@ -89,9 +90,11 @@ def test_a_basis_for_counts_has_whole_numbers_counted_though_they_seldom_repeat(
     assert PrototypeLSPI(env, basis=basis, max_states=32, seed=0).learn(60).model_kind == kind
 
 
-def test_networks_of_a_log_keep_the_uncertainty_that_falls_replace_online():
+def test_networks_of_a_log_keep_the_uncertainty_that_falls_replace_online(tmp_path):
     settings = {"model": "network", "seed": 0, **SMALL_NETWORKS}
     online = PrototypeLSPI("CartPole-v1", **settings).learn(60)
     logged = PrototypeLSPI("CartPole-v1", **settings).fit(online.transitions())
-    assert online._learner.state.fit.model.ensemble.uncertainty == 0
-    assert logged._learner.state.fit.model.ensemble.uncertainty > 0
+    for agent, charged in (online, 0), (logged, Network.uncertainty):
+        agent.save(tmp_path / "agent.zip")
+        for each in agent, PrototypeLSPI.load(tmp_path / "agent.zip"):
+            assert each._learner.state.fit.model.ensemble.uncertainty == charged

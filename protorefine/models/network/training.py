@@ -69,9 +69,10 @@ def fit_network_model(
     reward = _fit_reward(steps, normalised, start and _first(start.reward), config, rng)
 
     paths = _paths(ahead, (_NOISE_PATHS,), config.noise_steps, rng)
-    falls = bool(terminated.any() and survival_pay(samples) > 0)
+    paid = survival_pay(samples) > 0
+    falls = paid and terminated.any() and not samples.finite_horizon
     # If episodes can end and going on is not paid, more noise would teach a lander to hover.
-    lasting = bool(config.noise_steps) and (falls or not terminated.any())
+    lasting = paid or not terminated.any()
     on_paths = inputs[paths], targets[paths]
     noise, usual_error = residual_noise(dynamics, *on_paths, binary, config.min_noise, lasting, rng)
     explained = terminated & config.termination_thresholds

@@ -15,7 +15,7 @@ from protorefine.data.samples import Layout, Samples
 from protorefine.learner.band import Band
 from protorefine.learner.fitting import fit_model
 from protorefine.models.goals.relabelling import GoalTask
-from protorefine.models.network.columns import chosen_columns
+from protorefine.models.network.columns import chosen_columns, estimates_of_unread
 from protorefine.models.network.training import fit_network_model
 from protorefine.models.normaliser import Normaliser
 
@@ -178,3 +178,14 @@ def test_a_fit_copies_no_unread_column_of_all_the_samples():
     assert np.array_equal(ahead[:-1], np.arange(1, count))
     assert np.allclose(narrow(seen), Normaliser.fit(layout, seen)(seen)[:, [3, 7]], atol=1e-3)
     assert np.array_equal(narrow.example, seen[0])
+
+
+def test_an_outlier_in_the_first_sample_spoils_no_estimate_of_an_unread_column():
+    seen, pushes = springs(np.random.default_rng(0))
+    seen[:, 20] = 2 * seen[:, 3]
+    seen[0, 20] = 3e38
+    layout, samples = described(seen, pushes, np.zeros(STEPS))
+    normaliser = Normaliser.of_columns(layout, samples, np.arange(8))
+    first, *slopes = estimates_of_unread(normaliser, samples.observations)[:, 20]
+    found = normaliser.example[20] + first + normaliser(seen[1:]) @ slopes
+    assert np.allclose(found, seen[1:, 20], atol=0.05)

@@ -133,22 +133,25 @@ def test_a_crash_is_not_also_paid_the_usual_reward():
 
 
 @pytest.mark.parametrize(
-    ("pay", "ends", "suffice", "penalised"),
+    ("pay", "ending", "suffice", "penalised"),
     [
-        (1, True, True, False),
-        (1, True, False, True),
-        (1, False, True, True),
-        (-1, True, True, True),
+        (1, "fall", True, False),
+        (1, "fall", False, True),
+        (1, "", True, True),
+        (1, "horizon", True, True),
+        (-1, "fall", True, True),
     ],
 )
-def test_uncertainty_is_penalised_unless_noise_already_brings_falls(pay, ends, suffice, penalised):
+def test_uncertainty_is_penalised_unless_noise_already_brings_falls(
+    pay, ending, suffice, penalised
+):
     """A walk whose noise is large on one side, as a gait's errors are at its contacts."""
     rng, masks = np.random.default_rng(0), np.zeros((2, 1000, 0), bool)
     states, pushes = rng.uniform(-1, 1, (2, 1000, 1))
     reached = states / 2 + (states > 0.5) * rng.normal(0, 0.3, (1000, 1))
-    ended, starts = ends & (reached[:, 0] > 0.7), np.ones(1000, bool)
-    rewards = np.full(1000, float(pay))
-    samples = Samples(states, pushes, rewards, reached, ended, ~starts, starts, *masks)
+    ended, starts = bool(ending) & (reached[:, 0] > 0.7), np.ones(1000, bool)
+    rewards, cut = np.full(1000, float(pay)), ended & (ending == "horizon")
+    samples = Samples(states, pushes, rewards, reached, ended, cut, starts, *masks)
     config = replace(Config.from_mapping(SMALL_NETWORKS).network, falls_suffice=suffice)
     model = training.fit_network_model(LINE, samples, None, config, rng)
     rough, smooth = (
