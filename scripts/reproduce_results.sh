@@ -42,9 +42,8 @@ held() {
     ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --repeats 5 lunarlandercontinuous reacher inverteddoublependulum \
     pusher swimmer ${options[@]+"${options[@]}"}
-  "${benchmark[@]}" --repeats 3 lunarlander ${options[@]+"${options[@]}"}
-  "${benchmark[@]}" --repeats 1 hopper walker2d halfcheetah ant humanoid bipedalwalker \
-    ${options[@]+"${options[@]}"}
+  "${benchmark[@]}" --repeats 3 lunarlander hopper walker2d ${options[@]+"${options[@]}"}
+  "${benchmark[@]}" --repeats 1 halfcheetah ant bipedalwalker ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --report-only --pack "$folder/held.jsonl" > /dev/null
 }
 
