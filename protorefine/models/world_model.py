@@ -92,8 +92,12 @@ class WorldModel(ABC):
         return None
 
     def predict(self, samples: Samples) -> Prediction:
-        step = self.step(self.normaliser(samples.observations), samples.actions)
-        return Prediction(self.observations(step.next_states), step.rewards, step.continuation)
+        """The mean step from each sample. A step ends within the normaliser's limits, but a value
+        that is already past one, such as a new set-point, is not predicted to jump back to it."""
+        step = self.step(states := self.normaliser(samples.observations), samples.actions)
+        clipped = step.next_states == states.clip(self.normaliser.low, self.normaliser.high)
+        reached = np.where(clipped, states, step.next_states)
+        return Prediction(self.observations(reached), step.rewards, step.continuation)
 
     def observations(self, states: np.ndarray) -> np.ndarray:
         return self.normaliser.restore(states, self.layout)

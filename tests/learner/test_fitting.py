@@ -1,10 +1,13 @@
 """Which model a fit uses, and what odd data, failed numbers and Ctrl-C do to it."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from agent_envs import Corridor, Sampled, Scripted
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from small_networks import SMALL_NETWORKS
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from protorefine import PrototypeLSPI, Transitions
@@ -219,3 +222,17 @@ def test_ctrl_c_in_a_fit_leaves_the_agent_whole(earlier, monkeypatch, tmp_path):
         assert np.array_equal(same.q_values(np.eye(2)), before) and same.last_fit == report
         assert same.num_timesteps == len(same.transitions()) == 100
         assert same.learn(5, reset_num_timesteps=False).last_fit.samples == 105
+
+
+@pytest.mark.parametrize("model", ["kernel", "network"])
+def test_a_set_point_beyond_those_seen_is_predicted_to_stay(model):
+    """Otherwise both kinds share an error that hides which is better, and looks like a change."""
+    before, actions, rewards, after, ended = drift(300)
+    after[:, 1] = before[:, 1]
+    agent = offline(model=model, **SMALL_NETWORKS, **{"offline.guard": False})
+    agent.fit(Transitions(before, actions, rewards, after, ended))
+    seen = agent._learner.buffer.samples[:20]
+    for set_point in -3.0, 3.0:
+        moved = replace(seen, observations=np.column_stack([before[:20, 0], [set_point] * 20]))
+        predicted = agent._learner.state.fit.model.predict(moved).next_observations
+        np.testing.assert_allclose(predicted[:, 1], set_point)
