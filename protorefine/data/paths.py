@@ -14,7 +14,7 @@ def following(samples: Samples) -> np.ndarray:
     """(n,) the row of each sample's next step in its episode, or -1."""
     rows = np.full(len(samples), -1)
     waiting: defaultdict[bytes, list[int]] = defaultdict(list)
-    keys = map(_keys, (samples.observations, samples.next_observations))
+    keys = map(observation_keys, (samples.observations, samples.next_observations))
     ended = samples.terminated | samples.truncated
     steps = zip(*keys, samples.starts.tolist(), ended.tolist(), strict=True)
     for row, (before, after, first, last) in enumerate(steps):
@@ -58,12 +58,11 @@ def time_limit(samples: Samples) -> int:
     return max(cut) if max(cut, default=0) > mean / 2 else mean
 
 
-def observation_keys(observations: np.ndarray) -> list[bytes]:
-    """The bytes of each row, which are equal exactly if the rows are."""
-    return [row.tobytes() for row in observations + 0.0]  # adding zero makes -0.0 into 0.0
+def observation_keys(observations: np.ndarray) -> Iterator[bytes]:
+    """The bytes of each row, which are equal exactly if the rows are.
 
-
-def _keys(observations: np.ndarray) -> Iterator[bytes]:
-    """`observation_keys`, made a few at a time, since together they would double the memory."""
+    They are made a few at a time, since together they would double the samples' memory.
+    """
     for start in range(0, len(observations), _KEYS_AT_ONCE):
-        yield from observation_keys(observations[start : start + _KEYS_AT_ONCE])
+        rows = observations[start : start + _KEYS_AT_ONCE] + 0.0  # This makes -0.0 into 0.0.
+        yield from map(np.ndarray.tobytes, rows)

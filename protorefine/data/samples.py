@@ -51,6 +51,11 @@ class Samples:
         both = (self.terminated & self.truncated).sum()
         return bool(both > 1 and 2 * both > self.truncated.sum())
 
+    @property
+    def can_fail(self) -> bool:
+        """Whether episodes have terminated, other than at the end of a finite horizon."""
+        return bool(self.terminated.any()) and not self.finite_horizon
+
     def uninformative(self, layout: Layout) -> bool:
         """True while no episode has terminated and rewards have depended on actions alone."""
         if self.terminated.any():

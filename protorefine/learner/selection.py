@@ -106,7 +106,7 @@ def suits_counting(layout: Layout, samples: Samples, max_states: int) -> bool:
         return bool(layout.categorical.all() and (layout.high - layout.low >= MAX_LABELS).any())
     if len(layout.low) == 1 and layout.categorical[0]:
         return True
-    distinct = len(set(keys := observation_keys(samples.observations)))
+    distinct = len(set(keys := list(observation_keys(samples.observations))))
     if not layout.discrete and samples.starts.sum() > 1:
         # A policy that sits still repeats real numbers too, but only within an episode.
         episodes = np.cumsum(samples.starts).tolist()

@@ -56,7 +56,7 @@ def at_horizon(layout: Layout, samples: Samples) -> np.ndarray:
         steady = np.isclose(moves, np.median(moves), rtol=_ROUNDING, atol=0).mean() >= _STEADY
         tests[:, column] &= steady or low[column] == high[column]
     # Where states are only numbered, the same few must recur as last states and as no others.
-    if layout.discrete and 2 * len(set(keys := observation_keys(last))) <= len(last):
+    if layout.discrete and 2 * len(set(keys := list(observation_keys(last)))) <= len(last):
         seen = set(observation_keys(left))
         tests = np.column_stack([tests, [key not in seen for key in keys]])
     best = tests[:, tests.sum(axis=0).argmax()]

@@ -7,11 +7,10 @@ import numpy as np
 
 from protorefine.data.samples import Layout, Samples
 from protorefine.models.actions import Actions
-from protorefine.models.outliers import saturation_limits
+from protorefine.models.outliers import REFERENCE_ROWS, saturation_limits
 
 MAX_LABELS = 32  # A label with more values is read as a number, which bounds the width.
 FARTHEST = 1e6  # States are always clipped here, so that their squares stay finite.
-_EXAMPLE_ROWS = 2000  # The unread columns of the example are saturated by this many samples.
 _MARGIN = 0.5  # Predictions may pass the samples' range by this many deviations.
 
 
@@ -65,7 +64,9 @@ class Normaliser(NamedTuple):
         both = samples.observations, samples.next_observations
         seen = np.vstack([part.take(among, axis=1) for part in both])
         narrow = cls.fit(replace(layout, low=low, high=high, categorical=categorical), seen)
-        some = samples.observations[:: 1 + len(samples) // _EXAMPLE_ROWS]
+        if len(among) == len(layout.low):
+            return narrow
+        some = samples.observations[:: 1 + len(samples) // REFERENCE_ROWS]
         example = some[0].clip(*saturation_limits(layout, some))
         example[among] = narrow.example
         return narrow._replace(columns=among[narrow.columns], example=example)

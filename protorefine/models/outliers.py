@@ -10,7 +10,7 @@ from protorefine.data.paths import following
 from protorefine.data.samples import Layout, Samples
 
 _FEWEST = 30
-_REFERENCE_ROWS = 2000
+REFERENCE_ROWS = 2000  # About this many samples show the usual range.
 # These distances are in widths of the range that holds most values.
 _FAR, _ABSURD = 50, 1e4
 _ABSURD_REWARD = 1000  # In ranges of the other rewards.
@@ -105,7 +105,7 @@ def rewards_without_glitch(samples: Samples, limits: np.ndarray) -> np.ndarray:
 
 def _limits(layout: Layout, usual: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
     """Each coordinate's usual range with its middle, and the distance at which outliers begin."""
-    reference = usual[:: 1 + len(usual) // _REFERENCE_ROWS]
+    reference = usual[:: 1 + len(usual) // REFERENCE_ROWS]
     low, middle, high = np.quantile(reference, [0.02, 0.5, 0.98], axis=0, method="nearest")
     # A channel that rests at 0 has no scale to go by, and may be a rare flag.
     width = np.where(high > low, high - low, _FAR * np.abs(middle))

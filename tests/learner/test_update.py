@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from agent_envs import Corridor, Sampled
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from saved_files import with_another_cache
 from small_networks import SMALL_NETWORKS
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -96,5 +97,7 @@ def test_networks_of_a_log_keep_the_uncertainty_that_falls_replace_online(tmp_pa
     logged = PrototypeLSPI("CartPole-v1", **settings).fit(online.transitions())
     for agent, charged in (online, 0), (logged, Network.uncertainty):
         agent.save(tmp_path / "agent.zip")
-        for each in agent, PrototypeLSPI.load(tmp_path / "agent.zip"):
+        loaded = PrototypeLSPI.load(tmp_path / "agent.zip")
+        estimated_again = PrototypeLSPI.load(with_another_cache(tmp_path / "agent.zip"))
+        for each in agent, loaded, estimated_again:
             assert each._learner.state.fit.model.ensemble.uncertainty == charged

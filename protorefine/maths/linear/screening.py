@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from protorefine.maths.linear.validation import standardised
+
 _INDIRECT = 0.5  # What predicts a chosen value counts this much of what that value counted.
 _FLOOR = 1e-3  # Of a column's variance. A residual this small has nothing left to explain.
 
@@ -43,6 +45,4 @@ def screen(
 
 def _unit(columns: np.ndarray) -> np.ndarray:
     """Each column with a mean of 0 and a length of 1, or all 0 if it is constant."""
-    columns = (columns - columns.mean(axis=0)) * (np.ptp(columns, axis=0) > 0)
-    lengths = np.linalg.norm(columns, axis=0)
-    return columns / np.where(lengths, lengths, 1)
+    return standardised(columns) / len(columns) ** 0.5

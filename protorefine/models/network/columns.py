@@ -20,17 +20,18 @@ _CHANGED_ROWS = 50  # A constant has been changed once it has differed in this m
 
 def chosen_columns(
     layout: Layout, samples: Samples, previous: NetworkModel | None, config: Columns
-) -> tuple[np.ndarray | None, int]:
-    """The columns to read, or None for all, and the number of samples at that choice."""
+) -> tuple[np.ndarray, int]:
+    """The columns to read, and the number of samples at that choice."""
+    every = np.arange(len(layout.low))
     before = np.unique(previous.normaliser.columns) if previous and previous.unread.any() else None
     if previous and previous.chosen_at and not _outdated(samples, previous.chosen_at):
-        return before, previous.chosen_at
+        return every if before is None else before, previous.chosen_at
     # A label's number says nothing, so linear tests cannot judge it.
     fixed = np.union1d(np.flatnonzero(layout.categorical), layout.needed).astype(int)
     varying = np.setdiff1d(np.flatnonzero(np.ptp(samples.observations, axis=0)), fixed)
     # One-step episodes have no dynamics that could tell a state from other values.
     if not 0 < config.wide_above < len(varying) < len(samples) or samples.terminated.all():
-        return None, 0
+        return every, 0
     some = samples[:: 1 + len(samples) // _MAX_ROWS]
     steps = some.observations[:, varying], some.next_observations[:, varying]
     # JAX compiles again for each number of columns, so that number does not fall.

@@ -45,8 +45,7 @@ def fit_network_model(
 ) -> NetworkModel:
     limits, terminated = sampled_limits(samples.actions), samples.terminated
     columns, chosen_at = chosen_columns(layout, samples, previous, config.columns)
-    among = np.arange(len(layout.low)) if columns is None else columns
-    normaliser = Normaliser.of_columns(layout, samples, among)
+    normaliser = Normaliser.of_columns(layout, samples, columns)
     data = Batch.of(samples, normaliser, Actions(layout, limits))
     start = previous.carried_over(normaliser) if previous else None
 
@@ -70,7 +69,6 @@ def fit_network_model(
 
     paths = _paths(ahead, (_NOISE_PATHS,), config.noise_steps, rng)
     paid = survival_pay(samples) > 0
-    falls = paid and terminated.any() and not samples.finite_horizon
     # If episodes can end and going on is not paid, more noise would teach a lander to hover.
     lasting = paid or not terminated.any()
     on_paths = inputs[paths], targets[paths]
@@ -89,7 +87,7 @@ def fit_network_model(
         units,
         noise,
         usual_error,
-        0.0 if falls and config.falls_suffice else config.uncertainty,
+        0.0 if paid and samples.can_fail and config.falls_suffice else config.uncertainty,
         np.column_stack([[low, high], reward_range]),
         np.array([last.min(), last.max()]),
     )

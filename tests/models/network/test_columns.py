@@ -149,8 +149,8 @@ def test_labels_baselines_bandits_and_narrow_observations_are_left_alone():
     beside = Band(84, np.ones(4)).layout(own)
     assert {84, 85, 86, 87} < set(chosen_columns(beside, samples, None, Columns())[0])
     bandit = replace(samples, terminated=~samples.terminated)
-    assert chosen_columns(layout, bandit, None, Columns())[0] is None
-    assert chosen_columns(*described(seen[:, :64], pushes, seen[1:, 0]), None, Columns())[0] is None
+    assert len(chosen_columns(layout, bandit, None, Columns())[0]) == seen.shape[1]
+    assert kept_of(seen[:, :64], pushes, seen[1:, 0]) == set(range(64))
 
 
 def test_an_achieved_goal_is_kept_though_it_follows_from_the_state():
