@@ -316,11 +316,12 @@ class Network:
     binary_variables: bool = True  # Two-valued coordinates get log-odds, and are drawn.
     termination_thresholds: bool = True  # Plans find the gaps in a classifier that has none.
     min_noise: float = 0.7  # Of the predicted error. A policy trained with less fails for real.
-    noise_steps: int = 12  # It is raised until it adds up over these steps as the real errors do.
+    # It is raised until it adds up over these steps as the real errors do. With 0 it is not raised.
+    noise_steps: int = 12
     uncertainty: float = 0.005  # For each usual predicted error past the first.
-    # If true, no uncertainty is charged where surviving is paid and episodes can fail, except in a
-    # log. Noise already turns errors into falls there, and a charge on the large errors at contacts
-    # would keep a walker from trying its first step. The end of a finite horizon is no failure.
+    # If true, no uncertainty is charged where surviving is paid and episodes can end, except in a
+    # log or with a finite horizon. Noise already turns errors into falls there, and a charge on the
+    # large errors at contacts would keep a walker from trying its first step.
     falls_suffice: bool = True
     reward_headroom: float = 0.2  # In deviations above the best reward, so plans can seek more.
 

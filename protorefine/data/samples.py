@@ -53,7 +53,7 @@ class Samples:
 
     @property
     def can_fail(self) -> bool:
-        """Whether episodes have terminated, other than at the end of a finite horizon."""
+        """Whether episodes have terminated, in a task that has no finite horizon."""
         return bool(self.terminated.any()) and not self.finite_horizon
 
     def uninformative(self, layout: Layout) -> bool:

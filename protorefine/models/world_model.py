@@ -92,11 +92,16 @@ class WorldModel(ABC):
         return None
 
     def predict(self, samples: Samples) -> Prediction:
-        """The mean step from each sample. A step ends within the normaliser's limits, but a value
-        that is already past one, such as a new set-point, is not predicted to jump back to it."""
+        """The mean step from each sample.
+
+        `step` clips to the normaliser's limits, so a value far past one, such as a new set-point,
+        would jump back to it. Here that value changes only as much as it would at the limit.
+        """
         step = self.step(states := self.normaliser(samples.observations), samples.actions)
-        clipped = step.next_states == states.clip(self.normaliser.low, self.normaliser.high)
-        reached = np.where(clipped, states, step.next_states)
+        reached, within = step.next_states, states.clip(self.normaliser.low, self.normaliser.high)
+        if (jumped := (within != states) & (reached == within)).any():
+            changes = self.step(within, samples.actions).next_states - within
+            reached = np.where(jumped, states + changes, reached)
         return Prediction(self.observations(reached), step.rewards, step.continuation)
 
     def observations(self, states: np.ndarray) -> np.ndarray:

@@ -225,14 +225,15 @@ def test_ctrl_c_in_a_fit_leaves_the_agent_whole(earlier, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("model", ["kernel", "network"])
-def test_a_set_point_beyond_those_seen_is_predicted_to_stay(model):
-    """Otherwise both kinds share an error that hides which is better, and looks like a change."""
+def test_far_past_the_samples_a_set_point_stays_and_a_stable_value_returns_by_degrees(model):
+    """Both kinds clip their steps, and that shared error would hide which of them is better."""
     before, actions, rewards, after, ended = drift(300)
     after[:, 1] = before[:, 1]
     agent = offline(model=model, **SMALL_NETWORKS, **{"offline.guard": False})
     agent.fit(Transitions(before, actions, rewards, after, ended))
-    seen = agent._learner.buffer.samples[:20]
-    for set_point in -3.0, 3.0:
-        moved = replace(seen, observations=np.column_stack([before[:20, 0], [set_point] * 20]))
-        predicted = agent._learner.state.fit.model.predict(moved).next_observations
-        np.testing.assert_allclose(predicted[:, 1], set_point)
+    far = np.array([[2.0, -3.0], [-2.0, 3.0]])
+    steps = replace(agent._learner.buffer.samples[:2], observations=far, actions=np.zeros((2, 1)))
+    predicted = agent._learner.state.fit.model.predict(steps).next_observations
+    np.testing.assert_allclose(predicted[:, 1], far[:, 1], atol=0.01)
+    # The truth is 0.8 times the value. A jump to the limit would be 0.6 times, and a freeze 1.
+    np.testing.assert_allclose(predicted[:, 0] / far[:, 0], 0.8, atol=0.12)

@@ -70,7 +70,7 @@ def fit_network_model(
     paths = _paths(ahead, (_NOISE_PATHS,), config.noise_steps, rng)
     paid = survival_pay(samples) > 0
     # If episodes can end and going on is not paid, more noise would teach a lander to hover.
-    lasting = paid or not terminated.any()
+    lasting = config.noise_steps > 0 and (paid or not terminated.any())
     on_paths = inputs[paths], targets[paths]
     noise, usual_error = residual_noise(dynamics, *on_paths, binary, config.min_noise, lasting, rng)
     explained = terminated & config.termination_thresholds

@@ -62,6 +62,18 @@ def test_imagined_noise_adds_up_as_the_residuals_do(kept):
     assert error * noise.std() == pytest.approx(2 * np.sqrt((kept**lags).sum() / steps), rel=0.04)
 
 
+@pytest.mark.parametrize(("steps", "raised"), [(12, True), (0, False)])
+def test_the_raising_of_the_noise_can_be_switched_off(steps, raised):
+    rng, never, masks = np.random.default_rng(0), np.zeros(100, bool), np.zeros((2, 100, 0), bool)
+    states, pushes = rng.uniform(-1, 1, (2, 100, 1))
+    samples = Samples(states, pushes, 0.0 * never, states / 2, never, never, never, *masks)
+    config = replace(Config.from_mapping(SMALL_NETWORKS).network, noise_steps=steps)
+    with mock.patch.object(training, "residual_noise", wraps=residual_noise) as made:
+        training.fit_network_model(LINE, samples, None, config, rng)
+    *_, lasting, _ = made.call_args.args
+    assert lasting is raised
+
+
 def test_imagined_steps_have_the_rare_jolts_that_real_ones_do():
     """One step in 50 is thrown up by 1, which is twenty times the usual noise. None goes down."""
     rng, never, masks = np.random.default_rng(0), np.zeros(4000, bool), np.zeros((2, 4000, 0), bool)
