@@ -41,9 +41,9 @@ held() {
     noisycartpole noisypendulum rotatednoisypendulum puddleworld \
     ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --repeats 5 lunarlandercontinuous reacher inverteddoublependulum \
-    pusher swimmer ${options[@]+"${options[@]}"}
-  "${benchmark[@]}" --repeats 3 lunarlander hopper walker2d ${options[@]+"${options[@]}"}
-  "${benchmark[@]}" --repeats 1 halfcheetah ant bipedalwalker ${options[@]+"${options[@]}"}
+    hopper walker2d halfcheetah ${options[@]+"${options[@]}"}
+  "${benchmark[@]}" --repeats 3 lunarlander pusher swimmer ant ${options[@]+"${options[@]}"}
+  "${benchmark[@]}" --repeats 1 bipedalwalker ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --report-only --pack "$folder/held.jsonl" > /dev/null
 }
 
