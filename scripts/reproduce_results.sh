@@ -40,9 +40,10 @@ held() {
   "${benchmark[@]}" --repeats 5 cartpole pendulum acrobot mountaincar mountaincarcontinuous \
     noisycartpole noisypendulum rotatednoisypendulum puddleworld \
     ${options[@]+"${options[@]}"}
-  "${benchmark[@]}" --repeats 5 lunarlandercontinuous reacher inverteddoublependulum \
+  "${benchmark[@]}" --repeats 5 reacher inverteddoublependulum \
     hopper walker2d halfcheetah ${options[@]+"${options[@]}"}
-  "${benchmark[@]}" --repeats 3 lunarlander pusher swimmer ant ${options[@]+"${options[@]}"}
+  "${benchmark[@]}" --repeats 3 lunarlander lunarlandercontinuous pusher swimmer ant \
+    ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --repeats 1 bipedalwalker ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --report-only --pack "$folder/held.jsonl" > /dev/null
 }
