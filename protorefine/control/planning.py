@@ -37,9 +37,8 @@ def plan_in_model(
     rng: np.random.Generator,
 ) -> tuple[Plan, PlanMetrics]:
     planner, informed = adapted(model, samples, config), not samples.uninformative(model.layout)
-    failures = model.terminations_are_failures and not samples.finite_horizon
-    penalty = 0.0
-    if failures and (horizons := planner.termination_penalty):
+    penalty, horizons = 0.0, planner.termination_penalty
+    if horizons and model.terminations_are_failures and samples.can_fail:
         penalty = termination_penalty(samples, config.gamma, horizons, planner.penalty_share)
     simulator = Simulator(model, Objective.of(samples, config.gamma, penalty))
     starts = Starts(model, samples, planner, rng)

@@ -236,4 +236,4 @@ def test_far_past_the_samples_a_set_point_stays_and_a_stable_value_returns_by_de
     predicted = agent._learner.state.fit.model.predict(steps).next_observations
     np.testing.assert_allclose(predicted[:, 1], far[:, 1], atol=0.01)
     # The truth is 0.8 times the value. A jump to the limit would be 0.6 times, and a freeze 1.
-    np.testing.assert_allclose(predicted[:, 0] / far[:, 0], 0.8, atol=0.12)
+    np.testing.assert_allclose(predicted[:, 0] / far[:, 0], 0.8, atol=0.03)

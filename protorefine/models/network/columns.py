@@ -23,9 +23,9 @@ def chosen_columns(
 ) -> tuple[np.ndarray, int]:
     """The columns to read, and the number of samples at that choice."""
     every = np.arange(len(layout.low))
-    before = np.unique(previous.normaliser.columns) if previous and previous.unread.any() else None
+    before = np.unique(previous.normaliser.columns) if previous and previous.unread.any() else every
     if previous and previous.chosen_at and not _outdated(samples, previous.chosen_at):
-        return every if before is None else before, previous.chosen_at
+        return before, previous.chosen_at
     # A label's number says nothing, so linear tests cannot judge it.
     fixed = np.union1d(np.flatnonzero(layout.categorical), layout.needed).astype(int)
     varying = np.setdiff1d(np.flatnonzero(np.ptp(samples.observations, axis=0)), fixed)
@@ -35,7 +35,7 @@ def chosen_columns(
     some = samples[:: 1 + len(samples) // _MAX_ROWS]
     steps = some.observations[:, varying], some.next_observations[:, varying]
     # JAX compiles again for each number of columns, so that number does not fall.
-    fewest = 0 if before is None else len(np.setdiff1d(before, fixed))
+    fewest = len(np.setdiff1d(before, fixed)) if len(before) < len(every) else 0
     actions = Actions(layout).encode(some.actions)
     kept = state_columns(*steps, actions, some.rewards, some.terminated, fewest, config)
     return np.union1d(fixed, varying[kept]), len(samples)

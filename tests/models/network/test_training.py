@@ -17,6 +17,17 @@ LINE = Layout(np.full(1, -np.inf), np.full(1, np.inf), np.zeros(1, bool), False,
 NUMBER = np.zeros(1, bool)  # One coordinate, which is not binary.
 
 
+def steps_of(states, pushes, reached, rewards=0.0, ended=False, cut=False, starts=False):
+    count, masks = len(states), np.zeros((2, len(states), 0), bool)
+    rewards, *flags = (np.full(count, part) for part in (rewards, ended, cut, starts))
+    return Samples(states, pushes, rewards, reached, *flags, *masks)
+
+
+def fitted(samples, rng, layout=LINE, **settings):
+    config = replace(Config.from_mapping(SMALL_NETWORKS).network, **settings)
+    return training.fit_network_model(layout, samples, None, config, rng)
+
+
 @pytest.mark.parametrize(
     ("pull", "continues", "errors"),
     [(0, [1, 1, 1], [1, 2, 3]), (0, [1, 0, 1], [1, 2, 1]), (0.25, [1, 1, 1], [1, 1.5, 1.75])],
@@ -62,26 +73,25 @@ def test_imagined_noise_adds_up_as_the_residuals_do(kept):
     assert error * noise.std() == pytest.approx(2 * np.sqrt((kept**lags).sum() / steps), rel=0.04)
 
 
-@pytest.mark.parametrize(("steps", "raised"), [(12, True), (0, False)])
-def test_the_raising_of_the_noise_can_be_switched_off(steps, raised):
-    rng, never, masks = np.random.default_rng(0), np.zeros(100, bool), np.zeros((2, 100, 0), bool)
-    states, pushes = rng.uniform(-1, 1, (2, 100, 1))
-    samples = Samples(states, pushes, 0.0 * never, states / 2, never, never, never, *masks)
-    config = replace(Config.from_mapping(SMALL_NETWORKS).network, noise_steps=steps)
-    with mock.patch.object(training, "residual_noise", wraps=residual_noise) as made:
-        training.fit_network_model(LINE, samples, None, config, rng)
-    *_, lasting, _ = made.call_args.args
-    assert lasting is raised
+@pytest.mark.parametrize(("steps", "growth"), [(12, 12**0.5), (0, 1)])
+def test_errors_that_last_raise_the_imagined_noise_unless_that_is_switched_off(steps, growth):
+    """A hidden wind of deviation 0.01 is the same for a whole episode, and the state is not."""
+    rng = np.random.default_rng(0)
+    winds, pushes = rng.normal(0, 0.01, (100, 1)), rng.uniform(-1, 1, (100, 200))
+    paths = np.pad(0.1 * pushes + winds, [(0, 0), (1, 0)])
+    parts = (part.reshape(-1, 1) for part in (paths[:, :-1], pushes, paths[:, 1:]))
+    time = np.arange(pushes.size) % 200
+    model = fitted(steps_of(*parts, cut=time == 199, starts=time == 0), rng, noise_steps=steps)
+    step = model.step(model.normaliser(np.zeros((5000, 1))), np.zeros((5000, 1)), rng)
+    assert model.observations(step.next_states).std() == pytest.approx(0.01 * growth, rel=0.25)
 
 
 def test_imagined_steps_have_the_rare_jolts_that_real_ones_do():
     """One step in 50 is thrown up by 1, which is twenty times the usual noise. None goes down."""
-    rng, never, masks = np.random.default_rng(0), np.zeros(4000, bool), np.zeros((2, 4000, 0), bool)
+    rng = np.random.default_rng(0)
     states, pushes = rng.uniform(-1, 1, (2, 4000, 1))
     reached = rng.normal(states / 2, 0.05) + (rng.random((4000, 1)) < 0.02)
-    samples = Samples(states, pushes, 0.0 * never, reached, never, never, never, *masks)
-    config = Config.from_mapping(SMALL_NETWORKS).network
-    model = training.fit_network_model(LINE, samples, None, config, rng)
+    model = fitted(steps_of(states, pushes, reached), rng)
     step = model.step(model.normaliser(np.zeros((20_000, 1))), np.zeros((20_000, 1)), rng)
     imagined = model.observations(step.next_states)
     assert (imagined > 0.5).mean() == pytest.approx(0.02, abs=0.008) and imagined.min() > -0.5
@@ -89,14 +99,13 @@ def test_imagined_steps_have_the_rare_jolts_that_real_ones_do():
 
 def test_a_wide_state_is_read_along_what_lasts_what_is_paid_and_what_ends_episodes():
     """Of 30 values, the first is a position. The others, a price first, are new at each step."""
-    rng, never, masks = np.random.default_rng(0), np.zeros(3000, bool), np.zeros((2, 3000, 0), bool)
+    rng = np.random.default_rng(0)
     (before, after), pushes = rng.normal(size=(2, 3000, 30)), rng.uniform(-1, 1, (3000, 1))
     after[:, 0] = 0.9 * before[:, 0] + 0.5 * pushes[:, 0]
     rewards, ended = before[:, 1] * pushes[:, 0], before[:, 2] > 1.5
-    samples = Samples(before, pushes, rewards, after, ended, never, never, *masks)
+    samples = steps_of(before, pushes, after, rewards, ended)
     layout = Layout(np.full(30, -np.inf), np.full(30, np.inf), np.zeros(30, bool), False, 0, 1)
-    config = Config.from_mapping(SMALL_NETWORKS | {"network.max_rank": 5}).network
-    metric = training.fit_network_model(layout, samples, None, config, rng).metric
+    metric = fitted(samples, rng, layout, max_rank=5).metric
     kept = np.linalg.norm(np.linalg.qr(metric)[0], axis=1)
     assert metric.shape == (30, 5) and kept[:3].min() > 0.9
 
@@ -106,10 +115,8 @@ def test_noise_that_a_controller_answers_is_not_taken_for_its_effect():
     for step in range(5000):
         pushes[step] = rng.normal(-2 * states[step], 0.25).clip(-1, 1)
         states[step + 1] = rng.normal(states[step] + 0.1 * pushes[step], 0.1)
-    never, masks = np.zeros(5000, bool), np.zeros((2, 5000, 0), bool)
-    samples = Samples(states[:-1], pushes, 0.0 * never, states[1:], never, never, never, *masks)
-    config = Config.from_mapping(SMALL_NETWORKS).network
-    model = training.fit_network_model(LINE, samples, None, config, rng)
+    samples = steps_of(states[:-1], pushes, states[1:])
+    model = fitted(samples, rng)
     up, down = (
         model.predict(replace(samples, actions=pushes + more)).next_observations
         for more in (0.2, -0.2)
@@ -120,10 +127,8 @@ def test_noise_that_a_controller_answers_is_not_taken_for_its_effect():
 def test_paths_keep_to_one_episode_of_a_vector_env():
     # Two episodes of ten steps, interleaved. One counts up from 0, and the other from 100.
     before = (np.arange(10.0)[:, None] + [0, 100]).reshape(20, 1)
-    first, last, masks = before[:, 0] % 100 == 0, before[:, 0] % 100 == 9, np.zeros((20, 0), bool)
-    samples = Samples(
-        before, 0 * before, np.zeros(20), before + 1, 0 * last > 0, last, first, masks, masks
-    )
+    first, last = before[:, 0] % 100 == 0, before[:, 0] % 100 == 9
+    samples = steps_of(before, 0 * before, before + 1, cut=last, starts=first)
     with mock.patch.object(training, "_trained", side_effect=lambda start, *_: start) as trained:
         model = training.fit_network_model(LINE, samples, None, Network(), np.random.default_rng(0))
     inputs, _, continues, *_ = trained.call_args_list[0].args[3]()
@@ -134,13 +139,12 @@ def test_paths_keep_to_one_episode_of_a_vector_env():
 
 def test_a_crash_is_not_also_paid_the_usual_reward():
     """A push pays ten times its size, but one past 0.6 ends the episode at a cost of 10."""
-    rng, masks = np.random.default_rng(0), np.zeros((2, 1000, 0), bool)
+    rng = np.random.default_rng(0)
     states, pushes = rng.uniform(-1, 1, (2, 1000, 1))
     ended = pushes[:, 0] > 0.6
     rewards, starts = np.where(ended, -10, 10 * pushes[:, 0]), np.roll(ended, 1)
-    samples = Samples(states, pushes, rewards, states / 2, ended, ended & False, starts, *masks)
-    config = Config.from_mapping(SMALL_NETWORKS).network
-    model = training.fit_network_model(LINE, samples, None, config, rng)
+    samples = steps_of(states, pushes, states / 2, rewards, ended, starts=starts)
+    model = fitted(samples, rng)
     assert model.predict(samples[pushes[:, 0] > 0.8]).rewards.mean() == pytest.approx(-10, abs=1)
 
 
@@ -158,14 +162,13 @@ def test_uncertainty_is_penalised_unless_noise_already_brings_falls(
     pay, ending, suffice, penalised
 ):
     """A walk whose noise is large on one side, as a gait's errors are at its contacts."""
-    rng, masks = np.random.default_rng(0), np.zeros((2, 1000, 0), bool)
+    rng = np.random.default_rng(0)
     states, pushes = rng.uniform(-1, 1, (2, 1000, 1))
     reached = states / 2 + (states > 0.5) * rng.normal(0, 0.3, (1000, 1))
-    ended, starts = bool(ending) & (reached[:, 0] > 0.7), np.ones(1000, bool)
-    rewards, cut = np.full(1000, float(pay)), ended & (ending == "horizon")
-    samples = Samples(states, pushes, rewards, reached, ended, cut, starts, *masks)
-    config = replace(Config.from_mapping(SMALL_NETWORKS).network, falls_suffice=suffice)
-    model = training.fit_network_model(LINE, samples, None, config, rng)
+    ended = bool(ending) & (reached[:, 0] > 0.7)
+    cut = ended & (ending == "horizon")
+    samples = steps_of(states, pushes, reached, float(pay), ended, cut, starts=True)
+    model = fitted(samples, rng, falls_suffice=suffice)
     rough, smooth = (
         model.step(model.normaliser(np.full((9, 1), x)), pushes[:9], rng).uncertainty
         for x in (0.8, -0.5)
