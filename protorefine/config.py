@@ -316,7 +316,8 @@ class Network:
     binary_variables: bool = True  # Two-valued coordinates get log-odds, and are drawn.
     termination_thresholds: bool = True  # Plans find the gaps in a classifier that has none.
     min_noise: float = 0.7  # Of the predicted error. A policy trained with less fails for real.
-    # It is raised until it adds up over these steps as the real errors do. With 0 it is not raised.
+    # Where surviving is paid and episodes can fail, it is raised until it adds up over these steps
+    # as the real errors do. With 0 it is not raised.
     noise_steps: int = 12
     uncertainty: float = 0.005  # For each usual predicted error past the first.
     # If true, no uncertainty is charged where surviving is paid and episodes can end, except in a

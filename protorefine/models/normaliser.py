@@ -23,6 +23,7 @@ def limited(reached: Any, states: Any, low: Any, high: Any) -> Any:
     """Next states within the limits, on NumPy's arrays or JAX's.
 
     A value that is already past a limit, such as a new set-point, may stay there but go no further.
+    Noise can then move it only inward, so a noisy value drifts back to the limit.
     """
     xp = states.__array_namespace__()
     low, high = xp.where(states < low, states, low), xp.where(states > high, states, high)

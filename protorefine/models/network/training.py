@@ -68,9 +68,9 @@ def fit_network_model(
     reward = _fit_reward(steps, normalised, start and _first(start.reward), config, rng)
 
     paths = _paths(ahead, (_NOISE_PATHS,), config.noise_steps, rng)
-    paid = survival_pay(samples) > 0
-    # If episodes can end and going on is not paid, more noise would teach a lander to hover.
-    lasting = config.noise_steps > 0 and (paid or not terminated.any())
+    # Raised noise guards against falls. Elsewhere it would only make a policy timid.
+    falls = samples.can_fail and survival_pay(samples) > 0
+    lasting = falls and config.noise_steps > 0
     on_paths = inputs[paths], targets[paths]
     noise, usual_error = residual_noise(dynamics, *on_paths, binary, config.min_noise, lasting, rng)
     explained = terminated & config.termination_thresholds
@@ -87,7 +87,7 @@ def fit_network_model(
         units,
         noise,
         usual_error,
-        0.0 if paid and samples.can_fail and config.falls_suffice else config.uncertainty,
+        0.0 if falls and config.falls_suffice else config.uncertainty,
         np.column_stack([[low, high], reward_range]),
         np.array([last.min(), last.max()]),
     )

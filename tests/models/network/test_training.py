@@ -73,15 +73,19 @@ def test_imagined_noise_adds_up_as_the_residuals_do(kept):
     assert error * noise.std() == pytest.approx(2 * np.sqrt((kept**lags).sum() / steps), rel=0.04)
 
 
-@pytest.mark.parametrize(("steps", "growth"), [(12, 12**0.5), (0, 1)])
-def test_errors_that_last_raise_the_imagined_noise_unless_that_is_switched_off(steps, growth):
-    """A hidden wind of deviation 0.01 is the same for a whole episode, and the state is not."""
+@pytest.mark.parametrize(
+    ("pay", "fails", "steps", "growth"),
+    [(1.0, True, 12, 12**0.5), (1.0, True, 0, 1), (1.0, False, 12, 1), (-1.0, True, 12, 1)],
+)
+def test_errors_that_last_raise_the_noise_only_where_a_fall_loses_pay(pay, fails, steps, growth):
+    """The next state is the push, plus a hidden wind that is the same for a whole episode."""
     rng = np.random.default_rng(0)
     winds, pushes = rng.normal(0, 0.01, (100, 1)), rng.uniform(-1, 1, (100, 200))
     paths = np.pad(0.1 * pushes + winds, [(0, 0), (1, 0)])
     parts = (part.reshape(-1, 1) for part in (paths[:, :-1], pushes, paths[:, 1:]))
-    time = np.arange(pushes.size) % 200
-    model = fitted(steps_of(*parts, cut=time == 199, starts=time == 0), rng, noise_steps=steps)
+    first, last = (np.arange(pushes.size) % 200 == time for time in (0, 199))
+    samples = steps_of(*parts, pay, last & fails, last & (not fails), first)
+    model = fitted(samples, rng, noise_steps=steps)
     step = model.step(model.normaliser(np.zeros((5000, 1))), np.zeros((5000, 1)), rng)
     assert model.observations(step.next_states).std() == pytest.approx(0.01 * growth, rel=0.25)
 
