@@ -72,8 +72,6 @@ def _jacobians(
     offsets = np.pad(steps[..., None] * moves, [(0, 0), (1, 0), (0, 0)])
     pairs = np.concatenate(np.hstack([states, actions])[:, None] + offsets)
     reached, *paid = simulator.mean(*map(np.ascontiguousarray, np.split(pairs, [width], axis=1)))
-    # A nudge can pass a true limit, such as an empty stock, and the next state must not follow it.
-    reached = reached.clip(simulator.model.normaliser.low, simulator.model.normaliser.high)
     found = np.column_stack([reached @ metric, *paid]).reshape(len(states), -1, rank + 2)
     differences = (found[:, 1:] - found[:, :1]) / steps[..., None]
     return differences.reshape(*rollouts.actions.shape[:2], rank + axes, rank + 2)

@@ -1,7 +1,7 @@
 """Observations as normalised states: unit-free numbers, with a label as one flag for each value."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,17 +17,6 @@ _MARGIN = 0.5  # Predictions may pass the samples' range by this many deviations
 def is_binary(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """(D,) True for each column of (n, D) values that only ever equals its low or its high."""
     return ((values == low) | (values == high)).all(axis=0)
-
-
-def limited(reached: Any, states: Any, low: Any, high: Any) -> Any:
-    """Next states within the limits, on NumPy's arrays or JAX's.
-
-    A value that is already past a limit, such as a new set-point, may stay there but go no further.
-    Noise can then move it only inward, so a noisy value drifts back to the limit.
-    """
-    xp = states.__array_namespace__()
-    low, high = xp.where(states < low, states, low), xp.where(states > high, states, high)
-    return xp.minimum(xp.maximum(reached, low), high)
 
 
 class Normaliser(NamedTuple):

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from protorefine.data.samples import Samples
-from protorefine.models.normaliser import limited
 from protorefine.models.world_model import Step, WorldModel
 
 _MAX_UNCERTAINTY = 0.2
@@ -111,9 +110,11 @@ class Simulator(NamedTuple):
         if noise is None:
             ahead = tests(reached)
         else:
-            noise, own = noise[rows // width], self.model.normaliser
-            limits = states[rows // width], own.low, own.high
-            ahead = np.add(*(tests(limited(reached + way * noise, *limits)) for way in (1, -1))) / 2
+            limits, noise = (
+                (self.model.normaliser.low, self.model.normaliser.high),
+                noise[rows // width],
+            )
+            ahead = np.add(*(tests((reached + sign * noise).clip(*limits)) for sign in (1, -1))) / 2
         ahead = (discounts[rows] * probabilities)[:, None] * ahead
         expected = ahead[: count * width]
         np.add.at(expected, rows[count * width :], ahead[count * width :])

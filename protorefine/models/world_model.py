@@ -92,8 +92,17 @@ class WorldModel(ABC):
         return None
 
     def predict(self, samples: Samples) -> Prediction:
-        step = self.step(self.normaliser(samples.observations), samples.actions)
-        return Prediction(self.observations(step.next_states), step.rewards, step.continuation)
+        """The mean step from each sample.
+
+        `step` clips to the normaliser's limits, so a value far past one, such as a new set-point,
+        would jump back to it. Here that value changes only as much as it would at the limit.
+        """
+        step = self.step(states := self.normaliser(samples.observations), samples.actions)
+        reached, within = step.next_states, states.clip(self.normaliser.low, self.normaliser.high)
+        if (jumped := (within != states) & (reached == within)).any():
+            changes = self.step(within, samples.actions).next_states - within
+            reached = np.where(jumped, states + changes, reached)
+        return Prediction(self.observations(reached), step.rewards, step.continuation)
 
     def observations(self, states: np.ndarray) -> np.ndarray:
         return self.normaliser.restore(states, self.layout)

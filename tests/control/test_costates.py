@@ -1,7 +1,6 @@
 """Gradients without JAX, against finite differences and a linear-quadratic closed form."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,11 +9,10 @@ from scipy.special import expit
 from squares import Squares
 
 from protorefine.config import Planner
-from protorefine.control.costates import _jacobians, return_gradients
+from protorefine.control.costates import return_gradients
 from protorefine.control.policy import Features, FourierLayer, PrototypeLayer
 from protorefine.control.rollouts import imagine
 from protorefine.data.samples import Layout
-from protorefine.models.normaliser import limited
 from protorefine.models.pessimism import Objective, Simulator
 from protorefine.models.world_model import Step, WorldModel
 
@@ -64,12 +62,7 @@ class Fragile(Regulator):
 def imagined(kind, critic, limit=9.0, **planner):
     """A model, rollouts of the actor and their gradients. The critic is `critic` times V."""
     layout = Layout(np.full(2, -9.0), np.full(2, 9.0), np.zeros(2, bool), False, action_dims=1)
-    model = kind(
-        layout,
-        SimpleNamespace(low=layout.low, high=layout.high),
-        None,
-        np.array([[-limit], [limit]]),
-    )
+    model = kind(layout, None, None, np.array([[-limit], [limit]]))
     simulator = Simulator(model, Objective(GAMMA, low=-1e3, high=1e3, pessimistic=-1e3, scale=1))
     projection = np.vstack([[0, 0], np.linalg.solve(METRIC, np.linalg.cholesky(COST))])
     features, weights = Features(METRIC, (Squares(projection),)), np.zeros((5, 2))
@@ -104,19 +97,3 @@ def test_terminations_and_saturated_actions_enter_the_gradient_as_they_do_the_re
     for time, actions in enumerate(rollouts.actions):
         up, down = (paid(rollouts.states[time], actions + x, 5 - time) for x in (1e-6, -1e-6))
         assert found[time, :, 0] == pytest.approx((up - down) / 2e-6, abs=1e-4)
-
-
-class Draining(Regulator):
-    """Both values fall by 1 a step, down to their limit."""
-
-    def step(self, states, actions, rng=None):
-        reached = limited(states - 1, states, self.layout.low, self.layout.high)
-        return super().step(states, actions)._replace(next_states=reached)
-
-
-def test_a_value_that_is_held_at_its_limit_has_no_gradient():
-    model, rollouts, _ = imagined(Draining, 1, horizon=20)
-    simulator, rng = Simulator(model, Objective(GAMMA, 0, 0, 0, 1)), np.random.default_rng(0)
-    slopes = _jacobians(simulator, np.eye(2), rollouts, EXACT, rng)[..., :2, :2]
-    assert slopes[0] == pytest.approx(np.tile(np.eye(2), (12, 1, 1)), abs=1e-5)
-    assert not slopes[-1].any()

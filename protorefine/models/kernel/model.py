@@ -14,7 +14,7 @@ from protorefine.models.kernel.dynamics import residual_axes
 from protorefine.models.kernel.events import BinaryVariables, Termination
 from protorefine.models.kernel.pursuit import Pursuit
 from protorefine.models.kernel.regression import Smoother
-from protorefine.models.normaliser import Normaliser, limited
+from protorefine.models.normaliser import Normaliser
 from protorefine.models.support import NEIGHBOURS, SLACK
 from protorefine.models.world_model import Step, WorldModel
 
@@ -38,11 +38,10 @@ class Mode(NamedTuple):
         """`axes` are those of the binary variables."""
         low, high, inputs = normaliser.low, normaliser.high, np.concatenate([states, encodings], 1)
         outputs = self.dynamics(inputs)
-        reached = limited(states + outputs[:, :-1], states, low, high)
+        reached = _clip(states + outputs[:, :-1], low, high)
         if len(axes):
             reached[:, axes] = low[axes] + expit(self.binary_log_odds(inputs)) * (high - low)[axes]
-        # The reward and the terminations were fitted within the limits.
-        inputs = np.concatenate([inputs, _clip(reached, low, high)], 1)
+        inputs = np.concatenate([inputs, reached], 1)
         rewards = _clip((self.reward(inputs) if self.reward else outputs)[:, -1], *self.limits)
         if self.termination.impossible:
             return Step(reached, rewards, np.ones(len(states)))
@@ -100,7 +99,7 @@ class KernelModel(WorldModel):
         residuals[:, -1] = local_means[:, -1]  # Only the mean of a reward matters.
         if self.config.debias_residuals:
             residuals -= local_means @ self._sampling_noise
-        reached = limited(step.next_states + residuals[:, :-1], states, low, high)
+        reached = _clip(step.next_states + residuals[:, :-1], low, high)
         if len(axes):
             reached[:, axes] = np.where(on, high[axes], low[axes])
         outside, square = (reached - self.support.clip(reached)) @ self.metric, squares[:, 0]
@@ -119,8 +118,8 @@ class KernelModel(WorldModel):
         reached, rows, probabilities = found
         on = binary.on(self.normaliser, reached)
         residuals = self._state_residuals[self._neighbours(states[rows], on, actions[rows])[0].T]
-        limits, count = (self.normaliser.low, self.normaliser.high), len(residuals)
-        reached = np.concatenate(limited(reached + residuals, states[rows], *limits))
+        reached, count = np.concatenate(reached + residuals), len(residuals)
+        reached = reached.clip(self.normaliser.low, self.normaliser.high)
         return reached, np.tile(rows, count), np.tile(probabilities / count, count)
 
     def noise(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.linalg import block_diag
 
-from protorefine.models.normaliser import Batch, Normaliser, limited
+from protorefine.models.normaliser import Batch, Normaliser
 from protorefine.models.world_model import Step, WorldModel
 
 LOG_ODDS = 3.0  # Of a binary variable, for each unit of a network's output.
@@ -123,7 +123,7 @@ class Ensemble(NamedTuple):
 
     def _step(self, states: Any, encodings: Any, outputs: Any) -> Step:
         xp, (low, high) = states.__array_namespace__(), self.limits[:, :-1]
-        moved = limited(states + outputs * self.scale[:-1] + self.mean[:-1], states, low, high)
+        moved = (states + outputs * self.scale[:-1] + self.mean[:-1]).clip(low, high)
         # A steep sigmoid stands in for a jump, so that gradients show what sets a binary variable.
         switched = low + (high - low) * sigmoid(3 * LOG_ODDS * outputs)
         reached = xp.where(self.binary, switched, moved)
