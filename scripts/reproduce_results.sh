@@ -40,9 +40,9 @@ held() {
   "${benchmark[@]}" --repeats 5 cartpole pendulum acrobot mountaincar mountaincarcontinuous \
     noisycartpole noisypendulum rotatednoisypendulum puddleworld \
     ${options[@]+"${options[@]}"}
-  "${benchmark[@]}" --repeats 5 reacher inverteddoublependulum \
+  "${benchmark[@]}" --repeats 5 reacher inverteddoublependulum swimmer \
     hopper walker2d halfcheetah ${options[@]+"${options[@]}"}
-  "${benchmark[@]}" --repeats 3 lunarlander lunarlandercontinuous pusher swimmer ant \
+  "${benchmark[@]}" --repeats 3 lunarlander lunarlandercontinuous pusher ant \
     ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --repeats 1 bipedalwalker ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --report-only --pack "$folder/held.jsonl" > /dev/null
