@@ -19,7 +19,7 @@ from protorefine.maths.linear.least_squares import regress
 from protorefine.models.actions import best_allowed
 from protorefine.models.discretised import Discretised
 from protorefine.models.goals.model import GoalModel
-from protorefine.models.pessimism import Objective, Simulator, termination_penalty
+from protorefine.models.pessimism import Objective, Simulator, can_fall, termination_penalty
 from protorefine.models.world_model import WorldModel
 from protorefine.settings import Settings
 
@@ -38,7 +38,7 @@ def plan_in_model(
 ) -> tuple[Plan, PlanMetrics]:
     planner, informed = adapted(model, samples, config), not samples.uninformative(model.layout)
     penalty, horizons = 0.0, planner.termination_penalty
-    if horizons and model.terminations_are_failures and samples.can_fail:
+    if horizons and model.terminations_are_failures and can_fall(samples):
         penalty = termination_penalty(samples, config.gamma, horizons, planner.penalty_share)
     simulator = Simulator(model, Objective.of(samples, config.gamma, penalty))
     starts = Starts(model, samples, planner, rng)

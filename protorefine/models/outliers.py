@@ -58,8 +58,9 @@ def saturation_limits(layout: Layout, observations: np.ndarray) -> np.ndarray:
     if len(observations) >= _FEWEST:
         (_, middle, _), distance = _limits(layout, observations)
         below, above = observations < middle - distance, observations > middle + distance
-        usual = np.where(below | above, middle, observations)
-        low, high = usual.min(axis=0), usual.max(axis=0)
+        usual = ~(below | above)  # It holds the middle, which is one of the values.
+        low = observations.min(axis=0, where=usual, initial=np.inf)
+        high = observations.max(axis=0, where=usual, initial=-np.inf)
         margin = _MARGIN * np.where(high > low, high - low, np.abs(middle))
         limits = np.where(
             [below.any(axis=0), above.any(axis=0)], [low - margin, high + margin], limits
@@ -74,7 +75,7 @@ def without_spikes(samples: Samples, limits: np.ndarray) -> Samples:
     that led there. Outliers that persist are states of their own, and are only saturated.
     """
     before, after = samples.observations, samples.next_observations
-    left, reached = before != before.clip(*limits), after != after.clip(*limits)
+    left, reached = _outside(before, limits), _outside(after, limits)
     brief = (left & reached).sum(axis=0) <= _PERSISTING * reached.sum(axis=0)
     left, reached = left & brief, reached & brief
     if not reached.any():
@@ -94,13 +95,17 @@ def rewards_without_glitch(samples: Samples, limits: np.ndarray) -> np.ndarray:
     large, that reward is winsorised too. As soon as it happens again, both count in full.
     """
     rewards, both = samples.rewards, (samples.observations, samples.next_observations)
-    left, reached = ((part != part.clip(*limits)).any(axis=1) for part in both)
+    left, reached = (_outside(part, limits).any(axis=1) for part in both)
     suspect = (left | reached) & ~samples.terminated
     if reached.sum() != 1 or suspect.all():
         return rewards
     winsorised = rewards.clip(rewards[~suspect].min(), rewards[~suspect].max())
     absurd = np.abs(rewards - winsorised) > _ABSURD_REWARD * (np.ptp(winsorised) or np.inf)
     return np.where(absurd, winsorised, rewards)
+
+
+def _outside(observations: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    return (observations < limits[0]) | (observations > limits[1])
 
 
 def _limits(layout: Layout, usual: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:

@@ -17,6 +17,11 @@ def survival_pay(samples: Samples) -> float:
     return float(np.quantile(first, 0.1)) if len(first := _first_rewards(samples)) else 0.0
 
 
+def can_fall(samples: Samples) -> bool:
+    """Whether surviving is paid and a failure can end that pay, as for a walking robot."""
+    return samples.can_fail and survival_pay(samples) > 0
+
+
 def _first_rewards(samples: Samples) -> np.ndarray:
     return samples.rewards[samples.starts & ~samples.terminated]
 

@@ -26,7 +26,7 @@ from protorefine.models.network.model import LOG_ODDS, Ensemble, NetworkModel, N
 from protorefine.models.network.noise import residual_noise
 from protorefine.models.network.subspace import active_subspace
 from protorefine.models.normaliser import Batch, Normaliser, is_binary
-from protorefine.models.pessimism import survival_pay
+from protorefine.models.pessimism import can_fall
 from protorefine.models.support import Support
 
 _CHUNK = 50  # Steps in one compiled call. Ctrl-C is heard between calls.
@@ -48,7 +48,28 @@ def fit_network_model(
     normaliser = Normaliser.of_columns(layout, samples, columns)
     data = Batch.of(samples, normaliser, Actions(layout, limits))
     start = previous.carried_over(normaliser) if previous else None
+    ensemble = _fit_steps(samples, data, normaliser, start, config, rng)
+    if terminated.any():
+        termination = _fit_termination(ensemble, data, start and start.termination, config, rng)
+        ensemble = ensemble._replace(termination=termination)
+    ensemble = ensemble._replace(reward=_with_rare_costs(ensemble, data.take(~terminated), rng))
+    metric = active_subspace(ensemble, data, config.max_rank, rng)
+    kept = rng.permutation(len(samples))[:_SUPPORT]
+    support = Support(layout, metric, data.states[kept], samples.actions[kept], samples.masks[kept])
+    estimates = estimates_of_unread(normaliser, samples.observations)
+    return NetworkModel(layout, normaliser, support, limits, ensemble, estimates, chosen_at)
 
+
+def _fit_steps(
+    samples: Samples,
+    data: Batch,
+    normaliser: Normaliser,
+    start: Ensemble | None,
+    config: Network,
+    rng: np.random.Generator,
+) -> Ensemble:
+    """The dynamics, their noise and the reward: all that imagined steps need until they end."""
+    terminated = samples.terminated
     inputs, changes = np.hstack([data.states, data.encodings]), data.next_states - data.states
     # A terminal reward follows another law, so the step before stands in for a terminal step.
     rows = np.arange(len(samples))
@@ -68,15 +89,14 @@ def fit_network_model(
     reward = _fit_reward(steps, normalised, start and _first(start.reward), config, rng)
 
     paths = _paths(ahead, (_NOISE_PATHS,), config.noise_steps, rng)
-    # Raised noise guards against falls. Elsewhere it would only make a policy timid.
-    falls = samples.can_fail and survival_pay(samples) > 0
+    falls = can_fall(samples)
     lasting = falls and config.noise_steps > 0
     on_paths = inputs[paths], targets[paths]
     noise, usual_error = residual_noise(dynamics, *on_paths, binary, config.min_noise, lasting, rng)
     explained = terminated & config.termination_thresholds
     last = data.rewards[terminated] if terminated.any() else np.zeros(1)
     reward_range = rewards.min(), rewards.max() + config.reward_headroom * rewards.std()
-    ensemble = Ensemble(
+    return Ensemble(
         dynamics,
         reward,
         None,
@@ -91,15 +111,6 @@ def fit_network_model(
         np.column_stack([[low, high], reward_range]),
         np.array([last.min(), last.max()]),
     )
-    if terminated.any():
-        termination = _fit_termination(ensemble, data, start and start.termination, config, rng)
-        ensemble = ensemble._replace(termination=termination)
-    ensemble = ensemble._replace(reward=_with_rare_costs(ensemble, data.take(~terminated), rng))
-    metric = active_subspace(ensemble, data, config.max_rank, rng)
-    kept = rng.permutation(len(samples))[:_SUPPORT]
-    support = Support(layout, metric, data.states[kept], samples.actions[kept], samples.masks[kept])
-    estimates = estimates_of_unread(normaliser, samples.observations)
-    return NetworkModel(layout, normaliser, support, limits, ensemble, estimates, chosen_at)
 
 
 def _paths(
