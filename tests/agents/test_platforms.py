@@ -1,5 +1,6 @@
 """The agent among other libraries, and where a library or a writable folder is missing."""
 
+import functools
 import io
 import os
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import tempfile
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -92,6 +94,20 @@ def test_compiled_code_is_kept_on_disk_but_never_spares_a_comparison(tmp_path):
     )
     assert done.stdout.split() == ["0", "1", "0", "1"], done.stderr
     assert (tmp_path / "protorefine").stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize(("asked", "limit"), [(-1, 2**28), (10**6, 10**6)])
+def test_the_cache_is_bounded_by_the_users_own_limit_if_there_is_one(asked, limit, tmp_path):
+    from protorefine.models.network import device
+
+    config = mock.Mock(jax_compilation_cache_dir=None, jax_compilation_cache_max_size=asked)
+    config.update = functools.partial(setattr, config)
+    with (
+        mock.patch.object(device.jax, "config", config),
+        mock.patch.object(device, "user_cache_path", tmp_path.joinpath),
+    ):
+        device._keep_compiled_code()
+    assert config.jax_compilation_cache_max_size == limit
 
 
 def test_without_jax_the_kernel_model_stays(monkeypatch):

@@ -295,6 +295,7 @@ def test_settings_reach_the_jobs(pretend, tmp_path):
         ("--env CartPole-v1 --algos dqn:policy_kwargs=dict(arch=[8])", "argument 'arch'"),
         ("--env CartPole-v1 --algos ppo:gamma", "name:setting=value"),
         ("--env CartPole-v1 --algos random:seed=1", "takes no settings"),
+        ("--env CartPole-v1 --algos protorefine:cores=2", "Leave out cores: a comparison"),
         ("--env CartPole-v1 --algos td3", "TD3 needs Box actions"),
         ("--env Pendulum-v1 --algos td3:noise_type=pink", "a noise_type of"),
         ("--env Taxi-v4 --algos ppo_lstm", "policy with memory"),

@@ -25,7 +25,7 @@ from protorefine.experiments.compare.jobs import (
 from protorefine.experiments.compare.scoring import has_true_table
 from protorefine.experiments.environments import EnvRecipe
 from protorefine.experiments.targets import EPISODE_STEPS, default_target, lineage
-from protorefine.settings import BASES, Settings
+from protorefine.settings import BASES, Hardware, Settings
 
 # Our agent and its controls, by name: the settings that each one changes.
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -152,6 +152,8 @@ def _our_settings(choice: Choice) -> dict[str, Any]:
     use_masks = given.pop("use_masks", True)
     if not isinstance(use_masks, bool):
         raise ValueError(f"use_masks must be True or False, not {use_masks!r}.")
+    if hardware := sorted(given.keys() & asdict(Hardware())):
+        raise ValueError(f"Leave out {hardware[0]}: a comparison runs each agent on one CPU core.")
     return asdict(Settings.from_mapping(given)) | {"use_masks": use_masks}
 
 

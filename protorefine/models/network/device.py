@@ -36,7 +36,8 @@ def _keep_compiled_code() -> None:
         with suppress(OSError):  # Without a folder to write to, each process compiles for itself.
             (folder := user_cache_path("protorefine")).mkdir(0o700, parents=True, exist_ok=True)
             if os.access(folder, os.W_OK):
-                jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+                if jax.config.jax_compilation_cache_max_size == -1:  # The user has set no limit.
+                    jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
                 jax.config.update("jax_compilation_cache_dir", str(folder))
 
 
