@@ -41,8 +41,8 @@ held() {
     noisycartpole noisypendulum rotatednoisypendulum puddleworld \
     ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --repeats 5 reacher inverteddoublependulum swimmer \
-    hopper walker2d halfcheetah ${options[@]+"${options[@]}"}
-  "${benchmark[@]}" --repeats 3 lunarlander lunarlandercontinuous pusher ant \
+    hopper walker2d halfcheetah ant ${options[@]+"${options[@]}"}
+  "${benchmark[@]}" --repeats 3 lunarlander lunarlandercontinuous pusher \
     ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --repeats 1 bipedalwalker ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --report-only --pack "$folder/held.jsonl" > /dev/null
