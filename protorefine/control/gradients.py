@@ -3,9 +3,11 @@
 The gradient is taken in a perturbation of each action, which is itself zero.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from protorefine.config import Planner
@@ -15,6 +17,9 @@ from protorefine.models.actions import snapped, with_interactions
 from protorefine.models.network.device import computing
 from protorefine.models.pessimism import Objective, Simulator
 
+# From states and encoded actions to next states, rewards and discounts.
+_Step = Callable[[Any, Any], tuple[Any, Any, Any]]
+
 
 class _Clipped(NamedTuple):
     """Continuous actions."""
@@ -23,25 +28,40 @@ class _Clipped(NamedTuple):
     saturated_gradient: Any
     modes: tuple[Any, ...]  # An array as long as each mode's values, since only shapes are static.
 
-    def __call__(self, means: Any, noise: Any, perturbation: Any) -> Any:
+    def __call__(self, step: _Step, states: Any, means: Any, noise: Any, perturbation: Any) -> Any:
         unclipped = means + noise
         actions = unclipped.clip(*self.limits)
         # The perturbation comes after the clip, or a saturated action could never come back.
         actions = actions + self.saturated_gradient * _gradient_only(unclipped - actions)
         choices = tuple(map(len, self.modes))
-        return with_interactions(snapped(actions + perturbation, choices), sum(choices))
+        encodings = with_interactions(snapped(actions + perturbation, choices), sum(choices))
+        return encodings, *step(states, encodings)
 
 
 class _Softmax(NamedTuple):
-    """Finite actions, by the straight-through Gumbel estimator (Jang et al. 2017)."""
+    """Finite actions, drawn by the Gumbel-max trick. A perturbation mixes in the others' outcomes.
+
+    No sample lies between two actions, so the networks' slope from one toward another says little
+    about their difference. The other actions are therefore stepped too, with the same noise.
+
+    No gradient passes through the choice. A good policy switches where two actions are worth the
+    same, so moving the switch gains nothing, and the steep slopes there would only add noise.
+    """
 
     encodings: Any
     temperature: Any
 
-    def __call__(self, advantages: Any, noise: Any, perturbation: Any) -> Any:
-        scores = advantages / self.temperature
-        drawn = jax.nn.one_hot((scores + noise).argmax(axis=1), len(self.encodings))
-        return (drawn + _gradient_only(jax.nn.softmax(scores)) + perturbation) @ self.encodings
+    def __call__(self, step: _Step, states: Any, actor: Any, noise: Any, perturbation: Any) -> Any:
+        drawn, count = (actor / self.temperature + noise).argmax(axis=1), len(self.encodings)
+        rivals = (drawn[:, None] + jnp.arange(1, count)) % count
+        others = jax.vmap(step, (None, 1), 1)(jax.lax.stop_gradient(states), self.encodings[rivals])
+        shares = jnp.take_along_axis(perturbation, rivals, axis=1)
+
+        def mixed(own: Any, other: Any) -> Any:
+            differences = other - jax.lax.stop_gradient(own)[:, None]
+            return own + jnp.einsum("na,na...->n...", shares, differences)
+
+        return self.encodings[drawn], *map(mixed, step(states, self.encodings[drawn]), others)
 
 
 def imagine_with_gradients(
@@ -52,7 +72,7 @@ def imagine_with_gradients(
     config: Planner,
     rng: np.random.Generator,
 ) -> tuple[Rollouts, np.ndarray]:
-    """The rollouts, and the (T, n, columns) gradients. Those of finite actions are values."""
+    """The rollouts, and the (T, n, columns) gradients. Those of finite actions are advantages."""
     (model, objective), count = simulator, len(states)
     ensemble, shape = model.differentiable, (config.horizon, count, weights.shape[1] - 1)
     actor: _Clipped | _Softmax
@@ -89,15 +109,17 @@ def _first_returns(
     noise: Any,
     trace_decay: Any,
 ) -> tuple[Any, Rollouts]:
-    def step(states: Any, outputs: Any, given: Any) -> tuple[Any, ...]:
+    def act(states: Any, outputs: Any, given: Any) -> Any:
         perturbation, (action_noise, model_noise) = given
-        encodings = actor(outputs[:, 1:], action_noise, perturbation)
         values = jax.lax.stop_gradient(outputs[:, 0])
-        imagined = ensemble.sample(states, encodings, model_noise)
-        return encodings, *objective.penalised(imagined, values)
+
+        def step(states: Any, encodings: Any) -> tuple[Any, Any, Any]:
+            return objective.penalised(ensemble.sample(states, encodings, model_noise), values)
+
+        return actor(step, states, outputs[:, 1:], action_noise, perturbation)
 
     inputs, scan = (perturbations, noise), jax.lax.scan
-    rollouts = roll_out(step, features, weights, states, inputs, objective, trace_decay, scan)
+    rollouts = roll_out(act, features, weights, states, inputs, objective, trace_decay, scan)
     return rollouts.returns[0].sum(), rollouts
 
 

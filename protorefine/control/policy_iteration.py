@@ -20,6 +20,7 @@ from protorefine.models.world_model import WorldModel
 
 _METRIC_EVERY = 3  # rounds
 _MAX_PROBED = 1000  # Finite actions and modes are compared at this many states in a round.
+_MAX_STEPPED = 8  # More finite actions than this are compared by the critic, not by gradients.
 _SETTLED = 0.1  # A round has converged if it moves values by less than this share of their spread.
 
 
@@ -92,8 +93,14 @@ def iterate_policy(
 
 
 def gives_gradients(model: WorldModel) -> bool:
-    """Finite actions need JAX, and then no masks, which take a search of the samples each step."""
-    return model.actions.continuous or bool(model.differentiable and not model.support.restricted)
+    """Finite actions must be few, as each is tried at every step of a rollout.
+
+    They also need JAX, and then no masks, which take a search of the samples each step.
+    """
+    if model.actions.continuous:
+        return True
+    few = len(model.actions) <= _MAX_STEPPED
+    return bool(few and model.differentiable and not model.support.restricted)
 
 
 def _imagine(
