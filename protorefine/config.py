@@ -98,6 +98,9 @@ class Planner:
 
     # Actor. A fully greedy step on sampled values often ruins a policy.
     greedy_step: float = 0.5  # Toward the advantages of finite actions.
+    probed_pairs: int = (
+        10**9
+    )  # A round's critic judges at most this many pairs of state and action.
     actor_step: float = 0.4  # Along the gradient, for continuous actions.
     step_decay: float = 0.8  # Both steps fall by this share over the rounds of a fit.
     step_annealing: float = 0.0  # The actor's step anneals like the noise, to this power.
@@ -290,6 +293,7 @@ class Network:
         anneal_to=0.25,
         termination_penalty=8.0,
         greedy_step=0.2,
+        probed_pairs=16_000,  # With hundreds of actions, more would take minutes and gigabytes.
         actor_step=0.18,
         step_annealing=0.6,  # Full steps along noisy gradients keep unsettling a good gait.
         overshoot_pull=0.1,  # A fast gait holds its actions at their limits.
@@ -298,7 +302,7 @@ class Network:
         myopic_below=0.0,
         lookahead=0,
     )
-    # A gait moves far in a step or two. The networks' critic is too rough to choose actions by.
+    # A gait moves far in a step or two. The networks' critic is too rough to overrule the actor.
     exploration: Exploration = Exploration(
         noise=0.25, annealing=0.5, random_share=0.02, hold_distance=1.0, lookahead=0
     )

@@ -43,6 +43,7 @@ class _Softmax(NamedTuple):
 
     No sample lies between two actions, so the networks' slope from one toward another says little
     about their difference. The other actions are therefore stepped too, with the same noise.
+    Their differences in next state, reward and discount are then each valued to first order.
 
     No gradient passes through the choice. A good policy switches where two actions are worth the
     same, so moving the switch gains nothing, and the steep slopes there would only add noise.
@@ -54,6 +55,7 @@ class _Softmax(NamedTuple):
     def __call__(self, step: _Step, states: Any, actor: Any, noise: Any, perturbation: Any) -> Any:
         drawn, count = (actor / self.temperature + noise).argmax(axis=1), len(self.encodings)
         rivals = (drawn[:, None] + jnp.arange(1, count)) % count
+        # The others have a share of zero, so stopping their gradients only saves work.
         others = jax.vmap(step, (None, 1), 1)(jax.lax.stop_gradient(states), self.encodings[rivals])
         shares = jnp.take_along_axis(perturbation, rivals, axis=1)
 

@@ -69,7 +69,8 @@ def iterate_policy(
             moments = (phi.T * shares.astype(phi.dtype)) @ changes.astype(phi.dtype)
             weights[:, 1:] += solve_ridge(gram, moments, config.actor_ridge)
         if columns := actor.shape[1] if gradients is None else model.actions.scores:
-            rows = rng.choice(len(phi), min(len(phi) // 2, _MAX_PROBED), p=shares)
+            most = min(len(phi) // 2, _MAX_PROBED, max(config.probed_pairs // columns, 1))
+            rows = rng.choice(len(phi), most, p=shares)
             probed = visited[rows], actor[rows], config.soft_clip, rng
             targets = backed_up_advantages(simulator, features, weights, *probed)
             changes[rows, :columns] = config.greedy_step * pace * (targets - actor[rows, :columns])

@@ -23,6 +23,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from protorefine import PrototypeLSPI, Transitions
 from protorefine.agents.runner.evaluation import run_episodes
 from protorefine.config import Config
+from protorefine.envs.families.base import reference_returns
 from protorefine.learner import fitting, update
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -314,6 +315,15 @@ def test_odd_data_gives_the_plain_answer(case, tmp_path):
     agent.fit(Transitions(before, actions, np.full(count, 2.0), after, ended)).save(tmp_path / "m")
     values = PrototypeLSPI.load(tmp_path / "m").q_values(before, actions=actions)
     assert values == pytest.approx(4 if case in ("one sample", "constant") else 2, rel=0.1)
+
+
+def test_many_order_sizes_are_weighed_by_the_critic():
+    """A long rollout's gradient says only whether more is better, which is not enough."""
+    envs, seeds = [gym.make("protorefine/Stock-v0", task=100) for _ in range(21)], range(20)
+    settings = {**SMALL_NETWORKS, "network.planner.gradients.horizon": 32}
+    agent = PrototypeLSPI(envs.pop(), model="network", seed=0, n_prototypes=4, **settings)
+    achieved = run_episodes(agent.learn(1000), envs, seeds).mean
+    assert achieved > 1.7 * np.mean(reference_returns(envs[0], seeds))
 
 
 def test_a_termination_may_depend_on_the_action_alone():

@@ -35,20 +35,21 @@ class Identity(NamedTuple):
         return states
 
 
-def imagined(effects, horizon):
+def imagined(effects, horizon, trace_decay=1.0, temperature=1.0):
     """Rollouts and gradients under the critic V(x) = 2 x, with an actor that depends on x."""
     count, rng = len(effects), np.random.default_rng(0)
     layout = Layout(np.full(1, -9.0), np.full(1, 9.0), np.zeros(1, bool), False, n_actions=count)
     model = SimpleNamespace(actions=Actions(layout), differentiable=Table(effects))
     simulator = Simulator(model, Objective(GAMMA, low=-99, high=99, pessimistic=-99, scale=1))
     weights, states = np.append(SLOPE, rng.normal(size=count))[None], rng.normal(size=(20, 1))
-    config = Planner(horizon=horizon, trace_decay=1.0, temperature=1.0)
+    config = Planner(horizon=horizon, trace_decay=trace_decay, temperature=temperature)
     return imagine_with_gradients(simulator, Identity(), weights, states, config, rng)
 
 
 @pytest.mark.parametrize("count", [1, 4])
 @pytest.mark.parametrize("varied", [[0, 1], [1, 2]])
 def test_actions_get_their_advantages_where_the_models_slope_is_zero(count, varied):
+    """They are of first order, so exact if either the move or the chance to go on is shared."""
     effects = np.tile([0.3, 1.0, 0.8], (count, 1))
     effects[:, varied] = np.random.default_rng(1).random((count, 2))
     rollouts, found = imagined(effects, horizon=1)
@@ -61,9 +62,18 @@ def test_actions_get_their_advantages_where_the_models_slope_is_zero(count, vari
 
 def test_a_move_is_valued_along_the_rollout_with_the_later_actions_held():
     effects = np.column_stack([np.random.default_rng(1).random((3, 2)), np.ones(3)])
-    rollouts, found = imagined(effects, horizon=4)
+    rollouts, found = imagined(effects, horizon=4, trace_decay=0.5)
     drawn, (moves, rewards, _) = rollouts.actions.argmax(axis=2), effects.T
     assert len(np.unique(drawn)) == 3
     for step in range(4):
-        values = rewards + GAMMA ** (4 - step) * SLOPE * moves
+        ends = np.arange(1, 5 - step)  # The λ-return averages the returns that end at each step.
+        weights = 0.5 ** np.minimum(ends, ends[-1] - 1)
+        values = rewards + weights @ GAMMA**ends * SLOPE * moves
         assert found[step] == pytest.approx(values - values[drawn[step], None], abs=1e-4)
+
+
+def test_at_a_low_temperature_rollouts_take_the_actors_best_action():
+    rollouts, _ = imagined(np.full((4, 3), 0.5), horizon=3, temperature=1e-6)
+    best = rollouts.outputs[:-1, :, 1:].argmax(axis=2)
+    assert len(np.unique(best)) > 1
+    assert (rollouts.actions.argmax(axis=2) == best).all()
