@@ -40,10 +40,9 @@ held() {
   "${benchmark[@]}" --repeats 5 cartpole pendulum acrobot mountaincar mountaincarcontinuous \
     noisycartpole noisypendulum rotatednoisypendulum puddleworld \
     ${options[@]+"${options[@]}"}
-  "${benchmark[@]}" --repeats 5 reacher inverteddoublependulum swimmer \
+  "${benchmark[@]}" --repeats 5 reacher inverteddoublependulum lunarlander swimmer \
     hopper walker2d halfcheetah ant ${options[@]+"${options[@]}"}
-  "${benchmark[@]}" --repeats 3 lunarlander lunarlandercontinuous pusher \
-    ${options[@]+"${options[@]}"}
+  "${benchmark[@]}" --repeats 3 lunarlandercontinuous pusher ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --repeats 1 bipedalwalker ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --report-only --pack "$folder/held.jsonl" > /dev/null
 }
