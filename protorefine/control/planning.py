@@ -24,6 +24,8 @@ from protorefine.models.world_model import WorldModel
 from protorefine.settings import Settings
 
 _FEATURES_PER_PROTOTYPE, _MAX_FEATURES = 24, 2048  # The setting `n_prototypes` is sized for counts.
+# Denser features give an actor steep ripples, and the return's gradient explodes through those.
+_FEATURES_PER_AXIS = 64
 _MIN_STATES, _STATES_PER_FEATURE = 600, 10  # The states on which features are built and fitted.
 _DRAWN_ACTIONS = 2  # Value iteration tries this many random continuous actions in each state.
 _MAX_IMAGINED = 200  # Steps of lookahead for one observation, unless the user sets `lookahead`.
@@ -57,6 +59,8 @@ def plan_in_model(
 
     # Build or extend the features where that policy goes, and express it in them.
     count = feature_count(len(samples), config.settings.n_prototypes, planner)
+    if model.actions.continuous:
+        count = min(count, _FEATURES_PER_AXIS ** max(model.metric.shape[1], 1))
     wanted = max(_STATES_PER_FEATURE * count, _MIN_STATES)
     states = visited_states(model, outputs, starts, wanted, planner, rng)
     if kept:

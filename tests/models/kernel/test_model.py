@@ -175,7 +175,7 @@ def test_the_linear_actor_alone_comes_near_the_riccati_cost(regulator):
     for time in range(40):
         actions = policy.predict(states)[0]
         paid, states = paid + 0.9**time * (states**2 + actions**2).sum(), states + actions / 2
-    assert least <= paid < 1.6 * least  # typically 1.2; doing nothing costs 4
+    assert least <= paid < 1.1 * least  # typically 1.01; doing nothing costs 4
 
 
 def test_given_actions_have_the_riccati_advantages(regulator):
