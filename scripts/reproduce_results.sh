@@ -43,7 +43,7 @@ held() {
   "${benchmark[@]}" --repeats 5 reacher inverteddoublependulum lunarlander swimmer \
     hopper walker2d halfcheetah ant ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --repeats 3 lunarlandercontinuous pusher ${options[@]+"${options[@]}"}
-  "${benchmark[@]}" --repeats 1 bipedalwalker ${options[@]+"${options[@]}"}
+  "${benchmark[@]}" --repeats 3 bipedalwalker ${options[@]+"${options[@]}"}
   "${benchmark[@]}" --report-only --pack "$folder/held.jsonl" > /dev/null
 }
 
