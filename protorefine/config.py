@@ -98,9 +98,7 @@ class Planner:
 
     # Actor. A fully greedy step on sampled values often ruins a policy.
     greedy_step: float = 0.5  # Toward the advantages of finite actions.
-    probed_pairs: int = (
-        10**9
-    )  # A round's critic judges at most this many pairs of state and action.
+    probed_pairs: int = 10**9  # The most pairs of state and action that a round compares.
     actor_step: float = 0.4  # Along the gradient, for continuous actions.
     step_decay: float = 0.8  # Both steps fall by this share over the rounds of a fit.
     step_annealing: float = 0.0  # The actor's step anneals like the noise, to this power.
